@@ -3,14 +3,13 @@
 use std::env;
 
 use anyhow::{Context, ensure};
-use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use triage_corpus::Corpus;
 use triage_report::Report;
 use triage_rules::Known;
-use triage_scan::{Excerpt, mask_secrets};
+use triage_scan::{Excerpt, mask_path, mask_secrets};
 
 use crate::{Id, origin};
 
@@ -105,7 +104,7 @@ fn masked_excerpt(mut excerpt: Excerpt) -> Excerpt {
 fn masked_json(value: &impl Serialize) -> Value {
     fn mask(value: &mut Value, is_path: bool) {
         match value {
-            Value::String(text) if is_path => *text = text.split('/').map(mask_secrets).join("/"),
+            Value::String(text) if is_path => *text = mask_path(text),
             Value::String(text) => *text = mask_secrets(text).into_owned(),
             Value::Array(items) => items.iter_mut().for_each(|item| mask(item, false)),
             Value::Object(fields) => {

@@ -59,7 +59,7 @@ pub fn run(corpus: &Corpus, args: &Args, folder: Option<&Path>) -> anyhow::Resul
 }
 
 /// Stores a failure that `run` saw on this host, and returns the id of the job's incident.
-pub fn add_from_run(_: &Corpus, archive: &Path, excerpts: &[Excerpt], report: &Report) -> anyhow::Result<String> {
+pub fn add_from_run(archive: &Path, excerpts: &[Excerpt], report: &Report) -> anyhow::Result<String> {
     let (failed, hung) = (report.status == Status::Failed, report.status == Status::Hung);
     let known = Known { exit_code: failed.then_some(1), hung, attempt: None };
     let record = Record::new(excerpts.to_vec(), report, known);
@@ -138,24 +138,10 @@ fn warn_of(skipped: &[Problem]) {
     }
 }
 
-/// With escapes for all that a terminal or a CI system might act on, which can only be inside strings.
-fn to_json(value: &impl Serialize) -> serde_json::Result<String> {
-    let json = serde_json::to_string_pretty(value)?;
-    let mut escaped = String::with_capacity(json.len());
-    for (at, c) in json.char_indices() {
-        if c > '~' || json[at..].starts_with("##") || json[at..].starts_with("[[") {
-            escaped.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
-        } else {
-            escaped.push(c);
-        }
-    }
-    Ok(escaped)
-}
-
 fn print(format: Format, value: &impl Serialize, text: &str) -> anyhow::Result<()> {
     match format {
         Format::Text => output::write(text, None),
-        Format::Json => output::write(&(to_json(value)? + "\n"), None),
+        Format::Json => output::write(&triage_report::json::inert(value)?, None),
     }
 }
 

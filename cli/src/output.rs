@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Context;
 use triage_report::{Field, Report, github, html, json, junit, markdown, text};
-use triage_scan::mask_secrets;
+use triage_scan::{mask_path, mask_secrets};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -65,7 +65,7 @@ pub fn render(report: &Report, format: Format, options: &text::Options) -> anyho
 fn masked(report: &Report) -> Report {
     let mut report = report.clone();
     report.rewrite(|field, text| match field {
-        Field::Path => text.split('/').map(mask_secrets).collect::<Vec<_>>().join("/"),
+        Field::Path => mask_path(text),
         Field::Host | Field::Hosts | Field::Text => mask_secrets(text).into_owned(),
     });
     report

@@ -1,10 +1,12 @@
 //! The causes that a report can name and the rules that recognise them. `docs/rules.md` describes the files.
 
 mod check;
+mod fixed_text;
 mod format;
 mod load;
 mod matching;
 mod needles;
+mod screen;
 mod template;
 mod wording;
 
@@ -13,6 +15,8 @@ use std::collections::HashMap;
 pub use format::{Action, Blame, Cause, Confidence, Fact, Fix, FixKind, Role, Rule};
 pub use load::LoadError;
 pub use matching::Hit;
+pub use needles::Needles;
+pub use screen::Screen;
 pub use template::{Values, fill, unfilled};
 
 pub struct Corpus {

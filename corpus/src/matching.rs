@@ -5,11 +5,7 @@ use std::{cmp::Reverse, sync::OnceLock};
 use aho_corasick::{AhoCorasick, Input, MatchKind};
 use regex::bytes::{RegexSet, RegexSetBuilder};
 
-use crate::{
-    Corpus, Fact, Rule,
-    needles::{MIN_LENGTH, Needles},
-    wording::Wording,
-};
+use crate::{Corpus, Fact, Rule, needles::Needles, wording::Wording};
 
 /// A rule's index, and the index of one of its wordings.
 pub(crate) type Place = (usize, usize);
@@ -26,7 +22,8 @@ pub(crate) struct Index {
 
 impl Index {
     pub(crate) fn new(rules: &[Rule], needles: Vec<(Vec<u8>, Place)>) -> Self {
-        let (long, short): (Vec<_>, Vec<_>) = needles.into_iter().partition(|(text, _)| text.len() >= MIN_LENGTH);
+        let (long, short): (Vec<_>, Vec<_>) =
+            needles.into_iter().partition(|(text, _)| text.len() >= Needles::MIN_LENGTH);
         let (long, long_places) = long.into_iter().unzip();
         let (short_texts, short_places): (Vec<_>, _) = short.into_iter().unzip();
         let progress = (0..rules.len()).filter(|index| rules[*index].fact == Some(Fact::Progress));
@@ -92,19 +89,9 @@ impl Corpus {
         Some(Hit { rule, captures: captures(wording, text) })
     }
 
-    /// The fixed texts that are too short for [`Corpus::find_long_needle`].
-    pub fn short_needles(&self) -> &[Vec<u8>] {
-        &self.index.short_texts
-    }
-
-    /// A position on the first line of `haystack` that holds the fixed text of a wording.
-    pub fn find_long_needle(&self, haystack: &[u8]) -> Option<usize> {
-        let mut first = None;
-        self.index.long.search(haystack, |_, start| {
-            first = Some(start);
-            false
-        });
-        first
+    /// Every line that a rule takes holds one of these.
+    pub fn needles(&self) -> impl Iterator<Item = &[u8]> {
+        self.index.short_texts.iter().chain(self.index.long.texts()).map(Vec::as_slice)
     }
 
     /// Whether a line shows the job getting on with its work, or whether one of several lines may.

@@ -1,54 +1,59 @@
 //! Finds hundreds of fixed texts in training output at the speed of a search for a few.
 //!
-//! Aho-Corasick is that fast only up to 64 texts. Ours are long, so it is enough to look at every `STRIDE`th
-//! position: any occurrence has one of its first `STRIDE` grams there.
+//! Aho-Corasick is that fast only up to 32 texts. Ours are long, so it is enough to look at every `STRIDE`th
+//! position: any occurrence has one of `STRIDE` neighbouring grams there.
 
-const GRAM: usize = 6;
-const STRIDE: usize = 6;
-pub const MIN_LENGTH: usize = GRAM + STRIDE - 1;
+const GRAM: usize = 7;
+const STRIDE: usize = 5;
+/// So many grams are looked up between two branches.
+const STEPS: usize = 4;
 const BITS: u32 = 18;
-/// So many hashes share a word of [`Needles::seen`].
-const WORD: usize = 64;
-const WORDS: usize = (1 << BITS) / WORD;
+/// So many hashes share an entry of [`Needles::starts`].
+const BUCKET: usize = 32;
 
 pub struct Needles {
     texts: Vec<Vec<u8>>,
-    /// One bit for each hash of a gram, small enough to stay in the first-level cache.
-    seen: Box<[u64; WORDS]>,
+    /// For each hash, the [`mark`]s of the grams that have it.
+    seen: Box<[u8; 1 << BITS]>,
     /// Each gram with its text and its offset there, in order of hash.
     grams: Vec<(u64, u32, u32)>,
-    /// Where the grams of each word of `seen` start.
+    /// Where the grams of each bucket start.
     starts: Vec<u32>,
 }
 
-#[inline(always)]
 fn gram(bytes: &[u8]) -> u64 {
     let mut word = [0; 8];
     word[..GRAM].copy_from_slice(&bytes[..GRAM]);
     u64::from_le_bytes(word)
 }
 
-/// Like [`gram`], in one load.
+/// The shifted factor pushes out whatever follows the gram in `word`.
 #[inline(always)]
-fn gram_of_word(word: &[u8]) -> u64 {
-    u64::from_le_bytes(*word.first_chunk().expect("the caller leaves room for a word")) & (u64::MAX >> (64 - 8 * GRAM))
+fn hash(word: u64) -> usize {
+    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15 << (64 - 8 * GRAM)) >> (64 - BITS)) as usize
 }
 
+/// Tells apart seven in eight of the grams that share a hash.
 #[inline(always)]
-fn hash(gram: u64) -> usize {
-    (gram.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BITS)) as usize
+fn mark(word: u64) -> u8 {
+    1 << (word.wrapping_mul(0xd6e8_feb8_6659_fd93 << (64 - 8 * GRAM)) >> 61)
 }
 
 impl Needles {
-    /// Each text has at least [`MIN_LENGTH`] bytes.
+    pub const MIN_LENGTH: usize = GRAM + STRIDE - 1;
+
+    /// Each text has at least [`Self::MIN_LENGTH`] bytes.
     pub fn new(texts: Vec<Vec<u8>>) -> Self {
         let mut uses = vec![0u8; 1 << 16];
         let slot = |window: &[u8]| hash(gram(window)) >> (BITS - 16);
         for window in texts.iter().flat_map(|text| text.windows(GRAM)) {
             uses[slot(window)] = uses[slot(window)].saturating_add(1);
         }
-        b"] NCCL INFO ".windows(GRAM).for_each(|window| uses[slot(window)] = u8::MAX);
-        let (mut seen, mut grams) = (Box::new([0; WORDS]), Vec::new());
+        for everywhere in [&b"] NCCL INFO "[..], b":       "] {
+            everywhere.windows(GRAM).for_each(|window| uses[slot(window)] = u8::MAX);
+        }
+        let mut seen: Box<[u8; 1 << BITS]> = vec![0; 1 << BITS].try_into().expect("the lengths are equal");
+        let mut grams = Vec::new();
         for (number, text) in texts.iter().enumerate() {
             // Words that many wordings share, such as "failed", are common in other output too.
             let counts: Vec<u32> = text.windows(GRAM).map(|window| uses[slot(window)].into()).collect();
@@ -56,27 +61,27 @@ impl Needles {
             let first = rarest.map_or(0, |(offset, _)| offset);
             for offset in first..first + STRIDE {
                 let gram = gram(&text[offset..]);
-                seen[hash(gram) / WORD] |= 1 << (hash(gram) % WORD);
+                seen[hash(gram)] |= mark(gram);
                 grams.push((gram, number as u32, offset as u32));
             }
         }
         grams.sort_unstable_by_key(|entry| (hash(entry.0), *entry));
-        let start = |word| grams.partition_point(|entry| hash(entry.0) / WORD < word) as u32;
-        Self { starts: (0..=WORDS).map(start).collect(), texts, seen, grams }
+        let start = |bucket| grams.partition_point(|entry| hash(entry.0) / BUCKET < bucket) as u32;
+        Self { starts: (0..=seen.len() / BUCKET).map(start).collect(), texts, seen, grams }
+    }
+
+    pub(crate) fn texts(&self) -> &[Vec<u8>] {
+        &self.texts
     }
 
     /// Calls `found` with the number and the start of each text in `haystack`, until it returns false.
-    pub fn search(&self, haystack: &[u8], mut found: impl FnMut(usize, usize) -> bool) {
-        const STEPS: usize = 4;
+    pub(crate) fn search(&self, haystack: &[u8], mut found: impl FnMut(usize, usize) -> bool) {
         let mut at = 0;
         while at + GRAM <= haystack.len() {
-            while let Some(block) = haystack[at..].first_chunk::<{ STEPS * STRIDE + 8 - STRIDE }>()
-                && (0..STEPS).fold(0, |any, step| any | self.seen(gram_of_word(&block[step * STRIDE..]))) & 1 == 0
-            {
-                at += STEPS * STRIDE;
-            }
-            for window in haystack[at..].chunks_exact(STRIDE).take(STEPS) {
-                if self.seen(gram(window)) & 1 == 1 && !self.confirm(haystack, at, &mut found) {
+            at = haystack.len() - self.skip_unseen(&haystack[at..]).len();
+            for window in haystack[at..].windows(GRAM).step_by(STRIDE).take(STEPS) {
+                let gram = gram(window);
+                if self.seen[hash(gram)] & mark(gram) != 0 && !self.confirm(haystack, at, gram, &mut found) {
                     return;
                 }
                 at += STRIDE;
@@ -84,16 +89,34 @@ impl Needles {
         }
     }
 
-    /// In its lowest bit.
-    #[inline(always)]
-    fn seen(&self, gram: u64) -> u64 {
-        self.seen[hash(gram) / WORD] >> (hash(gram) % WORD)
+    /// Most of the time of a triage goes here. Inlined, the loop would run out of registers.
+    #[inline(never)]
+    fn skip_unseen<'h>(&self, mut rest: &'h [u8]) -> &'h [u8] {
+        let seen = &*self.seen;
+        while let Some(block) = rest.first_chunk::<{ (STEPS - 1) * STRIDE + 8 }>() {
+            let word = |step: usize| u64::from_le_bytes(*block[step * STRIDE..].first_chunk().expect("a word fits"));
+            let is_marked = |step: usize| seen[hash(word(step))] & mark(word(step)) != 0;
+            if (0..STEPS).fold(0, |any, step| any | seen[hash(word(step))]) != 0 && (0..STEPS).any(is_marked) {
+                break;
+            }
+            rest = &rest[STEPS * STRIDE..];
+        }
+        rest
     }
 
-    fn confirm(&self, haystack: &[u8], at: usize, found: &mut impl FnMut(usize, usize) -> bool) -> bool {
-        let gram = gram(&haystack[at..]);
-        let word = hash(gram) / WORD;
-        let near = &self.grams[self.starts[word] as usize..self.starts[word + 1] as usize];
+    /// A position on the first line of `haystack` that holds a text.
+    pub fn find(&self, haystack: &[u8]) -> Option<usize> {
+        let mut first = None;
+        self.search(haystack, |_, start| {
+            first = Some(start);
+            false
+        });
+        first
+    }
+
+    fn confirm(&self, haystack: &[u8], at: usize, gram: u64, found: &mut impl FnMut(usize, usize) -> bool) -> bool {
+        let bucket = hash(gram) / BUCKET;
+        let near = &self.grams[self.starts[bucket] as usize..self.starts[bucket + 1] as usize];
         near.iter().filter(|entry| entry.0 == gram).all(|&(_, number, offset)| {
             let is_there = |start: &usize| haystack[*start..].starts_with(&self.texts[number as usize]);
             at.checked_sub(offset as usize).filter(is_there).is_none_or(|start| found(number as usize, start))

@@ -3,9 +3,13 @@
 use std::{ops::Range, sync::OnceLock};
 
 use regex::bytes::{Regex, RegexBuilder};
-use regex_syntax::hir::{Hir, HirKind};
 use serde::Deserialize;
 use toml::Spanned;
+
+use crate::fixed_text::{self, AnyOf};
+
+/// The requirements of the built-in patterns, in the order of the patterns. Parsing them all would double start-up.
+const PARSED: &[(&str, &[&[&[u8]]])] = include!(concat!(env!("OUT_DIR"), "/requirements.rs"));
 
 #[derive(Debug, Deserialize)]
 #[serde(transparent)]
@@ -32,33 +36,15 @@ impl Wording {
         self.regex().is_ok_and(|regex| regex.is_match(text))
     }
 
-    /// Fixed texts, one of which is in every match.
-    pub(crate) fn needles(&self) -> Result<Vec<Vec<u8>>, String> {
-        let mut parser = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build();
-        let needles = required(&parser.parse(self.pattern()).map_err(|error| error.to_string())?);
-        if shortest(&needles) < 4 {
-            return Err("a wording needs four fixed, case-sensitive characters in a row that every match holds".into());
+    /// The last is the best to search for.
+    pub(crate) fn requirements(&self) -> Result<Vec<AnyOf>, String> {
+        match PARSED.binary_search_by_key(&self.pattern(), |(pattern, _)| pattern) {
+            Ok(at) => Ok(PARSED[at].1.iter().map(|texts| texts.iter().map(|text| text.to_vec()).collect()).collect()),
+            Err(_) => fixed_text::requirements(self.pattern()),
         }
-        Ok(needles)
     }
-}
 
-fn shortest(needles: &[Vec<u8>]) -> usize {
-    needles.iter().map(Vec::len).min().unwrap_or(0)
-}
-
-fn required(hir: &Hir) -> Vec<Vec<u8>> {
-    match hir.kind() {
-        HirKind::Literal(literal) => vec![literal.0.to_vec()],
-        HirKind::Capture(capture) => required(&capture.sub),
-        HirKind::Repetition(repetition) if repetition.min > 0 => required(&repetition.sub),
-        HirKind::Concat(parts) => {
-            parts.iter().map(required).max_by_key(|needles| shortest(needles)).unwrap_or_default()
-        }
-        HirKind::Alternation(branches) => {
-            let branches: Vec<_> = branches.iter().map(required).collect();
-            if branches.iter().any(Vec::is_empty) { Vec::new() } else { branches.concat() }
-        }
-        _ => Vec::new(),
+    pub(crate) fn needles(&self) -> Result<AnyOf, String> {
+        Ok(self.requirements()?.pop().unwrap_or_default())
     }
 }

@@ -42,12 +42,21 @@ pub fn field<'a, T>(text: &'a str, name: &str, parser: impl Parser<&'a str, Outp
     start(after(text, name)?, parser)
 }
 
-/// What follows the first `name`. On one line, this is done before `str::find` has set up its search.
-pub fn after<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+/// Where `name` starts. On one line, this is done before `str::find` has set up its search.
+pub fn find(text: &str, name: &str) -> Option<usize> {
     // Most names end in a space, and the byte before it is rarer.
     let (last, bytes) = (name.len().saturating_sub(2), text.as_bytes());
     let mut starts = memchr::memchr_iter(name.as_bytes()[last], bytes.get(last..)?);
-    starts.find(|at| bytes[*at..].starts_with(name.as_bytes())).map(|at| &text[at + name.len()..])
+    starts.find(|at| bytes[*at] == name.as_bytes()[0] && bytes[*at..].starts_with(name.as_bytes()))
+}
+
+/// What stands before and after the first `name`.
+pub fn around<'a>(text: &'a str, name: &str) -> Option<(&'a str, &'a str)> {
+    find(text, name).map(|at| (&text[..at], &text[at + name.len()..]))
+}
+
+pub fn after<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    Some(around(text, name)?.1)
 }
 
 /// The ranks in text such as `[0, 3]` or `1-3,7`.

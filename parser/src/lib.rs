@@ -12,7 +12,7 @@ pub mod torchrun;
 pub mod watchdog;
 
 pub use grammar::rank_list;
-pub use message::{Message, Shape, is_interrupted, messages, plain};
+pub use message::{INTERRUPTIONS, Message, Shape, is_interrupted, messages, plain};
 pub use prefix::Prefix;
 pub use time::Time;
 
@@ -22,9 +22,9 @@ pub const ANCHORS: &[&str] = &[
     "RCCL ",
     "Error",
     "Exception",
-    "Traceback",
+    "Traceback (most",
     "File \"",
-    "Last error",
+    "Last error:",
     "--- Logging error",
     "ProcessGroup",
     "[TC]",

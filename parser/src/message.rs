@@ -91,6 +91,9 @@ pub fn messages(line: &str) -> impl Iterator<Item = Message<'_>> {
     })
 }
 
+/// Where [`is_interrupted`] holds, the text has one of these, with any digit in the place of the 0.
+pub const INTERRUPTIONS: &[&str] = &["NCCL ", "[rank", "[default", "[I", "[W", "[E", "[F", "E0", "W0"];
+
 /// Whether another message starts in `rest`, which is what follows the level of a NCCL line.
 pub fn is_interrupted(rest: &str) -> bool {
     torch_start(rest).is_some() || nccl::markers(rest).next().is_some()

@@ -6,7 +6,7 @@ use nom::{
     sequence::preceded,
 };
 
-use crate::grammar::field;
+use crate::grammar::{field, find};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Line<'a> {
@@ -32,7 +32,7 @@ impl<'a> Line<'a> {
         if ["Exception ignored ", "--- Logging error", "Error in atexit"].iter().any(|text| body.contains(text)) {
             return Some(Self::Ignored);
         }
-        if body.contains("Traceback (most recent call last)") {
+        if find(body, "Traceback (most recent call last)").is_some() {
             return Some(Self::Traceback);
         }
         if let Some((file, line)) = field(body, "File \"", (take_till(|c| c == '"'), preceded(tag("\", line "), u32))) {
@@ -43,7 +43,7 @@ impl<'a> Line<'a> {
         }
         exception(body).or_else(|| {
             // Behind a prefix that is not known.
-            let end = body.find("Error: ").or_else(|| body.find("Exception: "))?;
+            let end = find(body, "Error: ").or_else(|| find(body, "Exception: "))?;
             let text = &body[body[..end].trim_end_matches(is_name_char).len()..];
             let Self::Exception { name, .. } = exception(text)? else { return None };
             Some(Self::Exception { name, text, certain: false })

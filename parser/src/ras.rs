@@ -8,7 +8,7 @@ use nom::{
     sequence::{delimited, preceded},
 };
 
-use crate::grammar::{field, rank, start, token};
+use crate::grammar::{around, field, rank, start, token};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Line<'a> {
@@ -43,7 +43,7 @@ impl<'a> Line<'a> {
         if let Some((rank, (pid, node))) = field(body, "Rank ", (rank, process)) {
             return Some(Self::Rank { rank, pid, node, operations });
         }
-        let (count, _) = body.split_once(" ranks have ")?;
+        let (count, _) = around(body, " ranks have ")?;
         let ranks = start(count.rsplit(' ').next()?, opt(rank).map(Option::unwrap_or_default))?;
         Some(Self::Launched { ranks, operations: operations? })
     }

@@ -9,7 +9,7 @@ use nom::{
     sequence::{delimited, preceded},
 };
 
-use crate::grammar::{field, rank, word};
+use crate::grammar::{around, field, rank, word};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Line<'a> {
@@ -77,7 +77,7 @@ fn group_tag(text: &str) -> Option<(&str, Option<&str>, u32)> {
 }
 
 fn event(text: &str) -> Option<Event<'_>> {
-    if let Some((_, work)) = text.split_once("Watchdog caught collective operation timeout") {
+    if let Some((_, work)) = around(text, "Watchdog caught collective operation timeout") {
         // A terminal may have wrapped the line inside a number.
         let number = |name| field(work, name, (u64, nom::character::complete::one_of(",)"))).map(|(n, _)| n);
         return Some(Event::TimedOut(Work {

@@ -20,9 +20,13 @@ struct Document<'a> {
     exclude_hosts: Option<String>,
 }
 
-/// Whatever a terminal or CI would act on is written as an escape, so a JSON parser still reads the exact text.
 pub fn render(report: &Report) -> serde_json::Result<String> {
-    let json = serde_json::to_string_pretty(&Document { report, exclude_hosts: report.hosts_to_exclude() })?;
+    inert(&Document { report, exclude_hosts: report.hosts_to_exclude() })
+}
+
+/// Whatever a terminal or CI would act on is written as an escape, so a JSON parser still reads the exact text.
+pub fn inert(value: &impl Serialize) -> serde_json::Result<String> {
+    let json = serde_json::to_string_pretty(value)?;
     let mut escaped = String::with_capacity(json.len() + 1);
     for (at, c) in json.char_indices() {
         if c != '\n' && is_hidden(c) || DIRECTIVES.iter().any(|directive| json[at..].starts_with(directive)) {

@@ -36,11 +36,9 @@ fn setting<'a>(case: &Case<'a>, name: &str, matters: impl Fn(&str) -> bool) -> V
 
 fn fewer_ports<'a>(case: &Case<'a>) -> Option<Lead<'a>> {
     let camps = compare::port_counts(case)?;
-    let size = |camp: usize| camps.0[camp].0.parse::<usize>().unwrap_or(0);
-    let (fewest, most) = (0..camps.0.len()).minmax_by_key(|camp| size(*camp)).into_option()?;
-    let lead = advise(case, "fewer-active-ports", &camps.notes(case, fewest))?
-        .with("count", size(fewest))
-        .with("usual", size(most));
+    let ((fewest, count), (most, usual)) = camps.extremes()?;
+    let lead =
+        advise(case, "fewer-active-ports", &camps.notes(case, fewest))?.with("count", count).with("usual", usual);
     Some(lead.citing(case, Step::Versus, &camps.notes(case, most)))
 }
 

@@ -56,6 +56,12 @@ impl<'a> Camps<'a> {
         self.0[camp].1.iter().filter_map(|(_, note)| Some(case.note((*note)?))).collect()
     }
 
+    /// Where the property is a number: the camps with the least and the most, each with its number.
+    pub(crate) fn extremes(&self) -> Option<((usize, usize), (usize, usize))> {
+        let numbers = self.0.iter().map(|(value, _)| value.parse().unwrap_or(0));
+        numbers.enumerate().minmax_by_key(|(_, number)| *number).into_option()
+    }
+
     /// Blames the hosts outside the largest camp, or only suspects all where none is largest.
     pub(crate) fn lead(&self, case: &Case<'a>, rule: &str) -> Lead<'a> {
         let mut values = (0..self.0.len().min(3))

@@ -137,9 +137,8 @@ fn never_started<'a>(case: &Case<'a>) -> Option<Lead<'a>> {
 
 fn short_of_processes<'a>(case: &Case<'a>) -> Option<Lead<'a>> {
     let camps = Camps::of(case, |host| Some((host.pids.len().to_string(), Some(host.bootstrap?.1))))?;
-    let size = |camp: usize| camps.0[camp].0.parse::<usize>().unwrap_or(0);
-    let (short, full) = (0..camps.0.len()).minmax_by_key(|camp| size(*camp)).into_option()?;
-    let lead = Lead::new(case.rule("host-short-of-processes")).with("count", size(short)).with("usual", size(full));
+    let ((short, count), (full, usual)) = camps.extremes()?;
+    let lead = Lead::new(case.rule("host-short-of-processes")).with("count", count).with("usual", usual);
     let lead =
         lead.citing(case, Step::Cause, &camps.notes(case, short)).citing(case, Step::Versus, &camps.notes(case, full));
     case.job.communicators.is_empty().then(|| lead.blaming(camps.hosts(short).map(Who::host)))
@@ -171,12 +170,7 @@ fn never_connected<'a>(case: &Case<'a>) -> Option<Lead<'a>> {
 /// A host that could not open one of its ports, while its peers use theirs.
 fn uneven_ports<'a>(case: &Case<'a>) -> Option<Lead<'a>> {
     compare::port_counts(case)?;
-    let notes = case
-        .job
-        .notes
-        .iter()
-        .filter(|note| note.rule().is_some_and(|rule| rule.id() == "hca-not-opened"))
-        .collect_vec();
+    let notes = network::unopened_hcas(case);
     Some(Lead::from_notes(case, notes.first()?.rule()?, &notes))
 }
 

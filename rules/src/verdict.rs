@@ -60,19 +60,15 @@ fn explanations<'a>(case: &Case<'a>) -> Vec<Lead<'a>> {
     );
     let mut leads = origins::leads(case);
     // Comparing the hosts says which of them is the odd one, where NCCL's own message does not.
-    if leads
-        .first()
-        .zip(differences.first())
-        .is_some_and(|(origin, difference)| origin.rule.cause() == difference.rule.cause())
-    {
-        leads.remove(0);
+    let is_told_better = |origin: &Lead| differences.first().is_some_and(|it| it.rule.cause() == origin.rule.cause());
+    if leads.first().is_none_or(is_told_better) {
+        leads.splice(..leads.len().min(1), differences);
     }
-    leads.splice(..0, differences.iter().filter(|_| leads.is_empty()).cloned().collect_vec());
 
     let stop = because("the job was stopped from outside, with no failure before", stop(case));
-    let stopped_first =
-        !stop.is_empty() && !precedes(&peers::complaints(case), &case.live_with(Fact::Stopped), STOP_SPREAD);
-    let lost_first = !stopped_first && lost_before_timeouts(case);
+    let complaints = peers::complaints(case);
+    let stopped_first = !stop.is_empty() && !precedes(&complaints, &case.live_with(Fact::Stopped), STOP_SPREAD);
+    let lost_first = !stopped_first && lost_before_timeouts(case, &complaints);
     let lost = because("a peer went away, and nothing shows why", peers::lost_peer(case));
     let retrying =
         case.live_with(Fact::ConnectFailed).is_empty() && !wrong && (case.finished || case.any_init_completed());
@@ -82,8 +78,8 @@ fn explanations<'a>(case: &Case<'a>) -> Vec<Lead<'a>> {
     ));
     leads.extend(because("RDMA transfers failed, and no peer had failed before", network::fabric_errors(case)));
     leads.extend(because("the ranks never met at the store", rendezvous::miscounts(case)));
-    leads
-        .extend(because("the ranks never met at the store", rendezvous::store_unreachable(case).filter(|_| !case.ran)));
+    let store = rendezvous::store_unreachable(case);
+    leads.extend(because("the ranks never met at the store", store.clone().filter(|_| !case.ran)));
     leads.extend(because("nothing else in the logs explains this error", symptoms(case)));
     leads.extend(lost.iter().filter(|_| lost_first).cloned());
     let only_stopped = stopped_first && case.live_with(Fact::TimedOut).is_empty();
@@ -101,7 +97,7 @@ fn explanations<'a>(case: &Case<'a>) -> Vec<Lead<'a>> {
     leads.extend(stalls);
     leads.extend(because("ranks timed out, and nothing shows why", collectives::timeouts(case)));
     leads.extend(if stopped_first { [stop, lost] } else { [lost, stop] }.into_iter().flatten());
-    leads.extend(because("the ranks lost the store", rendezvous::store_unreachable(case)));
+    leads.extend(because("the ranks lost the store", store));
     leads.extend(guesses.iter().filter(|_| !case.failed).cloned());
     leads.extend(last_resorts(case));
     leads.into_iter().unique_by(|lead| lead.rule.id()).collect()
@@ -139,8 +135,8 @@ fn precedes(earlier: &[&Note], later: &[&Note], margin: i64) -> bool {
 }
 
 /// A rank that times out aborts, and its peers then lose it. So a lost peer is the start only if it came first.
-fn lost_before_timeouts(case: &Case) -> bool {
-    let (lost, timeouts) = (peers::complaints(case), case.live_with(Fact::TimedOut));
+fn lost_before_timeouts(case: &Case, lost: &[&Note]) -> bool {
+    let timeouts = case.live_with(Fact::TimedOut);
     let first_lost: FxHashMap<usize, u64> = lost.iter().rev().map(|note| (note.file(), note.line)).collect();
     timeouts.iter().all(|timeout| first_lost.get(&timeout.file()).is_some_and(|line| *line < timeout.line))
 }

@@ -1,6 +1,9 @@
 //! Cuts a stream into chunks of whole lines.
 
-use std::io::{self, Cursor, Read};
+use std::{
+    io::{self, Read},
+    ops::Deref,
+};
 
 use memchr::{memchr, memrchr, memrchr_iter};
 
@@ -11,10 +14,37 @@ pub(crate) const MAX_LINE: usize = 1 << 20;
 const BLOCK: usize = 64 << 10;
 const MAX_CONTEXT: usize = (FOLLOW as usize + 1) * (MAX_TEXT + 1);
 
+/// Bytes that are filled again and again. A `Vec` would have to be zeroed before each read.
+#[derive(Default)]
+pub(crate) struct Buffer {
+    room: Vec<u8>,
+    filled: usize,
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.room[..self.filled]
+    }
+}
+
+impl Buffer {
+    fn spare(&mut self, size: usize) -> &mut [u8] {
+        self.room.resize(self.room.len().max(self.filled + size), 0);
+        &mut self.room[self.filled..][..size]
+    }
+
+    fn extend(&mut self, bytes: &[u8]) {
+        self.spare(bytes.len()).copy_from_slice(bytes);
+        self.filled += bytes.len();
+    }
+}
+
 pub(crate) struct Chunks<R> {
     reader: Source<R>,
-    /// What was read ahead.
-    held: Cursor<Vec<u8>>,
+    /// What was read ahead, and how much of it has been passed on.
+    held: (Buffer, usize),
     size: usize,
     /// The last lines of the previous chunk, and then the start of a line that it could not finish.
     carry: Vec<u8>,
@@ -36,28 +66,29 @@ impl<R: Read> Chunks<R> {
     pub(crate) fn new(reader: R, size: usize) -> Self {
         // Then a line that is too long always comes to stand first in its chunk, so it is cut at the same places.
         let size = size.clamp(1, MAX_LINE / 2);
-        let (reader, held) = (Source { reader, ended: false, error: None }, Cursor::default());
+        let (reader, held) = (Source { reader, ended: false, error: None }, Default::default());
         Self { reader, held, size, carry: Vec::new(), context: 0, next: 0, drained: false, ended: false, cut: false }
     }
 
     /// Reads on until `look` finds its answer in a block, or `limit` bytes are held. The chunks still get them all.
     pub(crate) fn look_ahead<T>(&mut self, limit: usize, look: impl Fn(&[u8]) -> Option<T>) -> Option<T> {
-        let (mut held, mut found) = (Vec::new(), None);
+        let (mut held, mut found) = (Buffer::default(), None);
         while found.is_none() && held.len() < limit && !self.reader.ended {
             let start = held.len();
             self.reader.read_block(&mut held, BLOCK);
             found = look(&held[start..]);
         }
-        self.held = Cursor::new(held);
+        self.held = (held, 0);
         found
     }
 
-    pub(crate) fn read_into(&mut self, buffer: &mut Vec<u8>) -> Option<Chunk> {
+    pub(crate) fn read_into(&mut self, buffer: &mut Buffer) -> Option<Chunk> {
         if self.ended {
             return None;
         }
-        buffer.clear();
-        buffer.append(&mut self.carry);
+        buffer.filled = 0;
+        buffer.extend(&self.carry);
+        self.carry.clear();
         let mut searched = self.context;
         let end = loop {
             self.fill(buffer);
@@ -79,7 +110,7 @@ impl<R: Read> Chunks<R> {
             memrchr_iter(b'\n', &buffer[floor..end]).map(|at| floor + at + 1).chain((floor == 0).then_some(0));
         let start = line_starts.take(FOLLOW as usize + 1).last().unwrap_or(end);
         self.carry.extend_from_slice(&buffer[start..]);
-        buffer.truncate(end);
+        buffer.filled = end;
         self.next += 1;
         Some(Chunk { number: self.next - 1, context: std::mem::replace(&mut self.context, end - start) })
     }
@@ -88,10 +119,13 @@ impl<R: Read> Chunks<R> {
         self.reader.error
     }
 
-    fn fill(&mut self, buffer: &mut Vec<u8>) {
-        let held = self.held.by_ref().take(self.size as u64).read_to_end(buffer).unwrap_or(0);
+    fn fill(&mut self, buffer: &mut Buffer) {
+        let (ahead, passed) = &mut self.held;
+        let held = self.size.min(ahead.len() - *passed);
+        buffer.extend(&ahead[*passed..][..held]);
+        *passed += held;
         if held < self.size {
-            self.held = Cursor::default();
+            self.held = Default::default();
             self.reader.read_block(buffer, self.size - held);
             self.drained = self.reader.ended;
         }
@@ -106,11 +140,12 @@ struct Source<R> {
 }
 
 impl<R: Read> Source<R> {
-    fn read_block(&mut self, buffer: &mut Vec<u8>, size: usize) {
-        if !self.ended {
-            buffer.reserve(size);
-            match self.reader.by_ref().take(size as u64).read_to_end(buffer) {
-                Ok(read) => self.ended = read < size,
+    fn read_block(&mut self, buffer: &mut Buffer, size: usize) {
+        let end = buffer.filled + size;
+        while buffer.filled < end && !self.ended {
+            match self.reader.read(buffer.spare(end - buffer.filled)) {
+                Ok(read) => (buffer.filled, self.ended) = (buffer.filled + read, read == 0),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => (self.ended, self.error) = (true, Some(error)),
             }
         }

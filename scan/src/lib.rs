@@ -1,5 +1,6 @@
 //! Reduces a log of any size to an [`Excerpt`]: the original lines that a diagnosis can use, and counters for the rest.
 
+mod anchors;
 mod calls;
 mod chunks;
 mod excerpt;
@@ -11,6 +12,6 @@ mod sift;
 
 pub use calls::CallTrack;
 pub use excerpt::{Excerpt, Line};
-pub use mask::mask_secrets;
+pub use mask::{mask_path, mask_secrets};
 pub use scanner::Scanner;
 pub use select::hit_of;

@@ -135,6 +135,11 @@ pub fn mask_secrets(text: &str) -> Cow<'_, str> {
     if masked.is_empty() { text.into() } else { (masked + &text[copied..]).into() }
 }
 
+/// Masks each part alone, so that a secret in a folder's name does not take the file's name with it.
+pub fn mask_path(path: &str) -> String {
+    path.split('/').map(mask_secrets).collect::<Vec<_>>().join("/")
+}
+
 /// Where the run of characters that starts at `start` ends.
 fn run_end(text: &str, start: usize, belongs: impl Fn(char) -> bool) -> usize {
     text[start..].find(|c| !belongs(c)).map_or(text.len(), |length| start + length)
@@ -202,7 +207,7 @@ impl Excerpt {
     /// Masks what does not come from lines, which are masked as they are kept.
     pub fn mask_secrets(&mut self) {
         let mask = |text: &mut String| *text = mask_secrets(text).into_owned();
-        self.path = self.path.split('/').map(mask_secrets).collect::<Vec<_>>().join("/");
+        self.path = mask_path(&self.path);
         self.problem.iter_mut().for_each(mask);
         let Some(Dump::Flight(record)) = &mut self.dump else { return };
         for group in &mut record.groups {

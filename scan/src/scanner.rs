@@ -1,18 +1,23 @@
 //! Reads a stream on every core, and merges what the chunks yield in their order.
 
-use std::{borrow::Cow, collections::BTreeMap, io::Read, sync::Mutex};
+use std::{
+    borrow::Cow,
+    collections::BTreeMap,
+    io::Read,
+    sync::{Mutex, OnceLock},
+};
 
-use aho_corasick::{AhoCorasick, MatchKind};
-use triage_corpus::Corpus;
-use triage_parser::{ANCHORS, dump::Dump};
+use triage_corpus::{Corpus, Screen};
+use triage_parser::dump::Dump;
 
 use crate::{
     Excerpt, Line,
+    anchors::Anchors,
     calls::Calls,
-    chunks::{Chunks, MAX_LINE},
+    chunks::{Buffer, Chunks, MAX_LINE},
     fold::Folder,
     mask_secrets,
-    sift::{PROGRESS_LINES, Sifted, bulk::Heads, margin::Margin, record, sift},
+    sift::{PROGRESS_LINES, Sifted, bulk::Known, margin::Margin, sift},
 };
 
 const MAX_DUMP: u64 = 128 << 20;
@@ -20,13 +25,12 @@ const MAX_DUMP: u64 = 128 << 20;
 const LARGE_DUMP: u64 = 8 << 20;
 /// How far into a log its margin is looked for.
 const MAX_LOOK_AHEAD: usize = 4 << 20;
-/// Colour parts the words of an anchor in Python's frames and in the output of grep.
-const COLOURED_ANCHORS: &[&str] = &["File \x1b", "\x1b[m\x1b[K"];
 
 pub struct Scanner<'a> {
     pub(crate) corpus: &'a Corpus,
-    /// With the corpus's long needles, they mark every line worth parsing.
-    pub(crate) anchors: AhoCorasick,
+    pub(crate) anchors: Anchors,
+    /// Made when the first template needs it.
+    pub(crate) screen: OnceLock<Screen>,
     /// Tests turn the tuned path off, to compare it with the grammar.
     pub(crate) tuned: bool,
     chunk_size: usize,
@@ -35,9 +39,8 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(corpus: &'a Corpus) -> Self {
-        let anchors = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(anchors(corpus));
-        let anchors = anchors.expect("a few short texts fit an automaton");
-        Self { corpus, anchors, tuned: true, chunk_size: 256 << 10, large_dump: Mutex::new(()) }
+        let (anchors, screen) = (Anchors::new(corpus), OnceLock::new());
+        Self { corpus, anchors, screen, tuned: true, chunk_size: 512 << 10, large_dump: Mutex::new(()) }
     }
 
     /// Any size gives the same excerpt.
@@ -51,13 +54,13 @@ impl<'a> Scanner<'a> {
         let margin = chunks.look_ahead(MAX_LOOK_AHEAD, |block| Margin::learn(self, block)).unwrap_or_default();
         let chunks = Mutex::new(chunks);
         let merger = Mutex::new(Merger::default());
-        let next = |(buffer, heads): &mut (Vec<u8>, Heads)| {
+        let next = |(buffer, known): &mut (Buffer, Known)| {
             let (chunk, more) = {
                 let mut chunks = chunks.lock().expect("no reader panics");
                 (chunks.read_into(buffer), !chunks.ended)
             };
             if let Some(chunk) = chunk {
-                let sifted = sift(self, &margin, heads, buffer, chunk.context);
+                let sifted = sift(self, &margin, known, buffer, chunk.context);
                 merger.lock().expect("no merge panics").add(chunk.number, sifted);
             }
             more
@@ -103,20 +106,6 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// Without those that hold another: the search is several times slower past 64 texts.
-fn anchors(corpus: &Corpus) -> Vec<&[u8]> {
-    let ours = ANCHORS.iter().chain(record::ANCHORS).chain(COLOURED_ANCHORS).map(|anchor| anchor.as_bytes());
-    let mut all: Vec<_> = ours.chain(corpus.short_needles().iter().map(Vec::as_slice)).collect();
-    all.sort_by_key(|anchor| anchor.len());
-    let mut needed: Vec<&[u8]> = Vec::new();
-    for anchor in all {
-        if !needed.iter().any(|shorter| anchor.windows(shorter.len()).any(|part| part == *shorter)) {
-            needed.push(anchor);
-        }
-    }
-    needed
-}
-
 #[derive(Default)]
 struct Merger {
     waiting: BTreeMap<usize, Sifted>,
@@ -160,16 +149,5 @@ impl Merger {
             Cow::Owned(text) => Line { text: text.into(), ..line },
         });
         Excerpt { lines: lines.collect(), calls: self.calls.finish(), ..self.excerpt }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_anchors_fit_a_simd_search() {
-        let count = anchors(&Corpus::built_in()).len();
-        assert!(count <= 64, "{count} anchors: give the newest wordings 11 fixed characters in a row");
     }
 }

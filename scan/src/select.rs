@@ -25,6 +25,7 @@ pub fn hit_of<'a>(corpus: &'a Corpus, message: &Message<'a>) -> Option<Hit<'a>> 
         Shape::Nccl(line) if line.level == Level::Detail => None,
         // Source code in a traceback.
         _ if message.body.starts_with("raise ") => None,
+        Shape::Nccl(_) => corpus.best_hit(message.text, message.is_mild()),
         _ => corpus.best_hit(message.text, false).and_then(|hit| {
             if hit.rule.any_level || !message.is_mild() { Some(hit) } else { corpus.best_hit(message.text, true) }
         }),
@@ -68,7 +69,7 @@ pub(crate) fn choose(corpus: &Corpus, text: &str, announced: bool, line: u32, ca
     for message in messages(text) {
         let what = if let Shape::Nccl(nccl) = &message.shape {
             choice.damaged |= after_nccl_or_junk;
-            nccl_kind(corpus, &message, nccl, line, calls, &mut choice)
+            nccl_kind(Some(corpus), &message, nccl, line, calls, &mut choice)
         } else {
             choice.only_nccl &= message.body.is_empty();
             other_kind(corpus, &message, announced, &mut choice)
@@ -81,9 +82,10 @@ pub(crate) fn choose(corpus: &Corpus, text: &str, announced: bool, line: u32, ca
     choice
 }
 
-/// Like [`choose`], for a line that is one message of NCCL's by a known [`writer_of`].
+/// Like [`choose`], for a line that is one message of NCCL's by a known [`writer_of`]. Without `rules`, none
+/// is tried.
 pub(crate) fn choose_nccl(
-    corpus: &Corpus,
+    rules: Option<&Corpus>,
     message: &Message,
     writer: u64,
     line: u32,
@@ -91,7 +93,7 @@ pub(crate) fn choose_nccl(
 ) -> Choice {
     let mut choice = Choice { only_nccl: true, ..Choice::default() };
     if let Shape::Nccl(nccl) = &message.shape
-        && let Some(what) = nccl_kind(corpus, message, nccl, line, calls, &mut choice)
+        && let Some(what) = nccl_kind(rules, message, nccl, line, calls, &mut choice)
     {
         choice.keep(writer, what);
     }
@@ -107,7 +109,7 @@ pub(crate) fn writer_of(Message { prefix, shape, .. }: &Message) -> u64 {
 }
 
 fn nccl_kind(
-    corpus: &Corpus,
+    rules: Option<&Corpus>,
     message: &Message,
     nccl: &nccl::Line,
     line: u32,
@@ -130,7 +132,7 @@ fn nccl_kind(
         None if nccl.level <= Level::Attention => Some((hash_without_numbers(nccl.message), FIRST_OF_ERRORS, false)),
         None => {
             choice.damaged |= nccl.message.contains("sendbuff") && nccl.message.contains(": opCount ");
-            hit_of(corpus, message).map(|hit| (hash((hit.rule.id(), &hit.captures)), 1, false))
+            hit_of(rules?, message).map(|hit| (hash((hit.rule.id(), &hit.captures)), 1, false))
         }
     }
 }

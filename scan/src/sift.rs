@@ -6,10 +6,11 @@ pub(crate) mod record;
 
 use std::{borrow::Cow, ops::Range};
 
-use memchr::{memchr, memchr_iter, memchr2_iter, memrchr, memrchr2};
+use bytecount::count;
+use memchr::{memchr, memchr2_iter, memrchr2};
 use triage_parser::plain;
 
-use self::{bulk::Heads, margin::Margin, record::unwrapped};
+use self::{bulk::Known, margin::Margin, record::unwrapped};
 use crate::{
     Line, Scanner,
     calls::ChunkCalls,
@@ -39,18 +40,18 @@ pub(crate) struct Sifted {
 struct Sifter<'a> {
     scanner: &'a Scanner<'a>,
     margin: &'a Margin,
-    heads: &'a mut Heads,
+    known: &'a mut Known,
     out: Sifted,
     follow: u8,
     announced: bool,
-    /// Stretches in which nothing was kept, each with the number of its first line.
+    /// Stretches in which nothing was kept, each with the number of the line that its end is on.
     dull: Vec<(Range<usize>, u32)>,
 }
 
 /// The first `context` bytes only set the state that the chunk starts in.
-pub(crate) fn sift(scanner: &Scanner, margin: &Margin, heads: &mut Heads, buffer: &[u8], context: usize) -> Sifted {
+pub(crate) fn sift(scanner: &Scanner, margin: &Margin, known: &mut Known, buffer: &[u8], context: usize) -> Sifted {
     let mut sifter =
-        Sifter { scanner, margin, heads, out: Sifted::default(), follow: 0, announced: false, dull: Vec::new() };
+        Sifter { scanner, margin, known, out: Sifted::default(), follow: 0, announced: false, dull: Vec::new() };
     let (context, bytes) = buffer.split_at(context);
     sifter.walk(context);
     (sifter.out, sifter.dull) = Default::default();
@@ -62,17 +63,10 @@ pub(crate) fn sift(scanner: &Scanner, margin: &Margin, heads: &mut Heads, buffer
 
 impl Sifter<'_> {
     fn walk(&mut self, bytes: &[u8]) {
-        let (mut at, mut anchored) = (0, None);
-        let line_start =
-            |from: usize, inside: usize| memrchr(b'\n', &bytes[from..inside]).map_or(from, |n| from + n + 1);
+        let (mut at, mut anchors) = (0, self.scanner.anchors.in_text(bytes));
         while at < bytes.len() {
             if self.follow == 0 && !self.announced {
-                let next = anchored.filter(|next| *next >= at).unwrap_or_else(|| {
-                    self.scanner.anchors.find(&bytes[at..]).map_or(bytes.len(), |hit| line_start(at, at + hit.start()))
-                });
-                anchored = Some(next);
-                let start =
-                    self.scanner.corpus.find_long_needle(&bytes[at..next]).map_or(next, |n| line_start(at, at + n));
+                let start = anchors.next_line(at);
                 self.skip(bytes, at..start);
                 at = start;
             }
@@ -94,10 +88,10 @@ impl Sifter<'_> {
 
     fn skip(&mut self, bytes: &[u8], range: Range<usize>) {
         let stretch = &bytes[range.clone()];
+        self.out.newlines += count(stretch, b'\n') as u32;
         if !stretch.trim_ascii_end().is_empty() {
             self.dull.push((range, self.out.newlines));
         }
-        self.out.newlines += memchr_iter(b'\n', stretch).count() as u32;
     }
 
     fn find_last_other_line(&mut self, bytes: &[u8]) {
@@ -106,11 +100,10 @@ impl Sifter<'_> {
             let has_text = |part| triage_parser::messages(&self.text(part)).any(|message| !message.body.is_empty());
             unwrapped(raw).split(|byte| matches!(byte, b'\r' | b'\n')).any(has_text)
         };
-        let mut later = self.dull.iter().rev().take_while(|(_, first)| Some(*first) > self.out.last_other_line);
-        let skipped = later.find_map(|(range, first_line)| {
-            let text = bytes[range.clone()].trim_ascii_end();
-            let back = text.rsplit(|byte| *byte == b'\n').position(has_text)?;
-            Some(first_line + (memchr_iter(b'\n', text).count() - back) as u32)
+        let mut later = self.dull.iter().rev().take_while(|(_, last)| Some(*last) > self.out.last_other_line);
+        let skipped = later.find_map(|(range, last_line)| {
+            let back = bytes[range.clone()].rsplit(|byte| *byte == b'\n').position(has_text)?;
+            Some(last_line - back as u32)
         });
         self.out.last_other_line = skipped.or(self.out.last_other_line);
     }
@@ -160,7 +153,7 @@ impl Sifter<'_> {
 
     fn find_progress(&mut self, bytes: &[u8]) {
         let corpus = self.scanner.corpus;
-        for (range, first_line) in self.dull.iter().rev() {
+        for (range, last_line) in self.dull.iter().rev() {
             let stretch = &bytes[range.clone()];
             if !stretch.starts_with(b"{") && !corpus.shows_progress(stretch) {
                 continue;
@@ -171,7 +164,7 @@ impl Sifter<'_> {
                 let line = unwrapped(&stretch[start..end]);
                 let mut parts = line.rsplit(|byte| matches!(byte, b'\r' | b'\n'));
                 if let Some(last_progress) = parts.find(|part| corpus.shows_progress(part)) {
-                    let number = u64::from(*first_line) + memchr_iter(b'\n', &stretch[..start]).count() as u64;
+                    let number = u64::from(*last_line) - count(&stretch[start..], b'\n') as u64;
                     let text = self.text(last_progress.trim_ascii_end()).into();
                     self.out.progress.push(((range.start + start) as u64, Line { number, text, count: 1 }));
                     if self.out.progress.len() == PROGRESS_LINES {

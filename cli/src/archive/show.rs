@@ -7,9 +7,9 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 use triage_archive::{Archive, Incident};
 use triage_corpus::Corpus;
-use triage_report::{printable, text};
+use triage_report::{json, printable, text};
 
-use super::{dates, to_json, warn_of};
+use super::{dates, warn_of};
 use crate::output::{self, Format};
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub fn run(corpus: &Corpus, archive: &Archive, args: &Args) -> anyhow::Result<()
     let mut rendered = output::render(judged.as_ref().unwrap_or(&incident.report), args.format, &options)?;
     if args.format == Format::Json {
         // One more field, ahead of the report's own, which keep their order.
-        let details = to_json(&details(&incident))?.replace('\n', "\n  ");
+        let details = json::inert(&details(&incident))?.trim_end().replace('\n', "\n  ");
         rendered = rendered.replacen('{', &format!("{{\n  \"incident\": {details},"), 1);
     }
     if args.format == Format::Markdown {

@@ -130,7 +130,7 @@ impl Reporter<'_> {
         self.save(diagnosis);
         output::append_step_summary(&diagnosis.report);
         if let Some(folder) = self.archive {
-            let id = archive::add_from_run(self.corpus, folder, &diagnosis.excerpts, &diagnosis.report);
+            let id = archive::add_from_run(folder, &diagnosis.excerpts, &diagnosis.report);
             say(&format!("archived as {}", id.context("the incident is not archived")?));
         }
         Ok(())

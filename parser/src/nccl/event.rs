@@ -10,7 +10,7 @@ use nom::{
 };
 
 use super::{Call, Version};
-use crate::grammar::{after, field, hex, rank, start, word};
+use crate::grammar::{after, around, field, hex, rank, start, word};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Event<'a> {
@@ -84,13 +84,31 @@ pub struct Trace<'a> {
 }
 
 impl<'a> Event<'a> {
+    /// A message that is an event holds one of these, counting the space in front of it.
+    pub const CLUES: &'static [&'static str] = &[
+        " via ",
+        " Connected",
+        " Bootstrap",
+        "Using ",
+        "GPU Direct RDMA Disabled",
+        "CCL version",
+        " nNodes ",
+        "- Init ",
+        "- Abort",
+        "- Destroy ",
+        " set by environment to ",
+        " set to ",
+        ": opCount ",
+        " -> ",
+    ];
+
     pub fn parse(message: &'a str) -> Option<Self> {
-        // Most lines of `SUBSYS=ALL` are none of these, so the first word picks the one grammar to try.
+        // The first word picks the one grammar to try.
         let first = message.bytes().position(|byte| byte == b' ').map_or(message, |end| &message[..end]);
         let after = &message[first.len()..];
         match first {
             "Channel" | "Ring" | "CollNet" => channel(after),
-            "Connected" => Some(Self::Connected),
+            "Connected" if !after.starts_with(" to proxy") => Some(Self::Connected),
             "Bootstrap" | "Bootstrap:" if after.starts_with(" timings") => Some(Self::BootstrapDone),
             "Bootstrap" | "Bootstrap:" => using(after).map(Self::Bootstrap),
             "NET" => field(after, "Using interface ", rest).map(Self::Sockets),
@@ -120,7 +138,7 @@ fn hcas(text: &str) -> Option<Event<'_>> {
 }
 
 fn no_gpu_direct(text: &str) -> Option<Event<'_>> {
-    let (_, reason) = text.split_once("GPU Direct RDMA Disabled for ")?;
+    let (_, reason) = around(text, "GPU Direct RDMA Disabled for ")?;
     Some(Event::NoGpuDirect { distance: field(reason, "(distance ", (terminated(u8, tag(" > ")), u8)) })
 }
 
@@ -131,7 +149,8 @@ fn setting(message: &str) -> Option<Event<'_>> {
 }
 
 fn comm(message: &str) -> Option<Event<'_>> {
-    let Some((fields, outcome)) = message.rsplit_once("- ") else {
+    let dash = message.as_bytes().windows(2).rposition(|pair| pair == b"- ");
+    let Some((fields, outcome)) = dash.map(|at| (&message[..at], &message[at + 2..])) else {
         return field(message, " nNodes ", rank).map(|nodes| Event::Layout { nodes });
     };
     let phases = [

@@ -15,6 +15,8 @@ pub use network::{Hca, Interface, ip_address};
 pub use usual::UsualCall;
 pub use version::Version;
 
+use crate::grammar::{around, find};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Level {
     Warn,
@@ -73,7 +75,7 @@ impl<'a> Line<'a> {
 
     /// The bare version line.
     fn banner(text: &'a str) -> Option<Self> {
-        let at = text.find("CCL version ")?.checked_sub(1)?;
+        let at = find(text, "CCL version ")?.checked_sub(1)?;
         let message = text.get(at..).filter(|rest| rest.contains(['+', '-']) || at == 0)?;
         let alone = !text[..at].ends_with(", ");
         (alone && matches!(Event::parse(message)?, Event::Version(_))).then_some(Self {
@@ -87,7 +89,7 @@ impl<'a> Line<'a> {
     /// NCCL 2.2 and some forks print the same header with another tag, or none.
     fn unmarked(text: &'a str) -> Option<Self> {
         [(" WARN ", Level::Warn), (" INFO ", Level::Info)].into_iter().find_map(|(marker, level)| {
-            let (before, message) = text.split_once(marker)?;
+            let (before, message) = around(text, marker)?;
             let (_, writer, file) = header(before, level);
             writer.thread.and(writer.device).map(|_| Self { writer, level, file, message: message.trim() })
         })

@@ -28,6 +28,10 @@ pub(crate) fn missing<'a>(case: &Case<'a>, rule: &'a Rule, notes: &[&'a Note<'a>
     }
 }
 
+pub(crate) fn unopened_hcas<'a>(case: &Case<'a>) -> Vec<&'a Note<'a>> {
+    case.job.notes.iter().filter(|note| note.rule().is_some_and(|rule| rule.id() == "hca-not-opened")).collect()
+}
+
 /// A job that sends its data between hosts over sockets, though its hosts have something faster.
 pub(crate) fn degraded<'a>(case: &Case<'a>) -> Option<Lead<'a>> {
     let job = case.job;
@@ -50,8 +54,7 @@ pub(crate) fn degraded<'a>(case: &Case<'a>) -> Option<Lead<'a>> {
     };
     let with_ports =
         job.hosts.values().filter_map(|host| host.hcas.values().next()).map(|note| case.note(*note)).collect_vec();
-    let unopened =
-        job.notes.iter().filter(|note| note.rule().is_some_and(|rule| rule.id() == "hca-not-opened")).collect_vec();
+    let unopened = unopened_hcas(case);
     let wanted = job
         .hosts
         .values()

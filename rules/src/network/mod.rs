@@ -8,4 +8,4 @@ mod interfaces;
 
 pub(crate) use connect::{failed_connections, refused_after_init, unreachable_interface};
 pub(crate) use fabric::{fabric_errors, foreign_hca, listed_foreign_hca};
-pub(crate) use fallback::{degraded, missing};
+pub(crate) use fallback::{degraded, missing, unopened_hcas};

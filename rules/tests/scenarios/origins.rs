@@ -144,3 +144,12 @@ fn a_zero_status_does_not_hide_a_launchers_failure() {
         "failed app.crash"
     );
 }
+
+#[test]
+fn hosts_on_different_transports_explain_the_exception_that_follows() {
+    let on = |host, network| nccl(host, 7, &[&format!("Using network {network}")]);
+    let refusal = nccl("a", 7, &["!socketFinalizeAccept: wrong type 4 != 3"]);
+    let traceback = "[rank1]: Traceback (most recent call last):\n[rank1]: KeyError: 'loss'";
+    let report = judge(&[&on("a", "IB"), &on("b", "IB"), &on("c", "Socket"), &refusal, traceback, &exit(1, 1, 8)]);
+    assert_eq!(gist(&report), "failed net.transport-mismatch c");
+}

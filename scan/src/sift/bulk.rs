@@ -1,9 +1,11 @@
 //! The tuned path for the INFO lines that fill a verbose log. A thread starts all its lines with the same head, so the
 //! grammar reads each head once. Any line with a surprise in it is left to the general path.
 
-use std::{borrow::Cow, ops::Range, sync::LazyLock};
+mod templates;
 
-use memchr::{memchr2, memmem::Finder};
+use std::{borrow::Cow, ops::Range, rc::Rc, sync::LazyLock};
+
+use memchr::memmem::Finder;
 use rustc_hash::FxHashMap;
 use triage_parser::{
     Message, Prefix, Shape, is_interrupted, messages,
@@ -11,6 +13,7 @@ use triage_parser::{
     plain,
 };
 
+use self::templates::{Template, Templates};
 use super::{MAX_TEXT, Sifter};
 use crate::{
     calls::process_key,
@@ -25,27 +28,39 @@ const MAX_HEADS: usize = 1 << 15;
 static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(MARKER));
 
 /// What a line says up to the end of [`MARKER`]. Ranges and offsets are in that text.
-#[derive(Clone)]
 struct Head {
     host: Option<Range<usize>>,
     /// All but the host.
     writer: Writer<'static>,
     writer_key: u64,
     process_key: u64,
+    template_key: u64,
     body: usize,
 }
 
+/// What a thread has learned from earlier lines. It changes only the speed.
 #[derive(Default)]
-pub(crate) struct Heads(FxHashMap<Box<[u8]>, Head>);
+pub(crate) struct Known {
+    heads: Heads,
+    templates: Templates,
+}
+
+#[derive(Default)]
+struct Heads(FxHashMap<Box<[u8]>, Rc<Head>>);
 
 impl Heads {
-    /// The head that `bytes` starts with.
-    fn find<'b>(&mut self, bytes: &'b [u8]) -> Option<(&'b [u8], Head)> {
+    /// The head that `bytes` starts with, which most often has the length of the one before.
+    fn find<'b>(&mut self, bytes: &'b [u8], likely_length: usize) -> Option<(&'b [u8], Rc<Head>)> {
+        if let Some(text) = bytes.get(..likely_length).filter(|text| text.ends_with(MARKER.as_bytes()))
+            && let Some(head) = self.0.get(text)
+        {
+            return Some((text, head.clone()));
+        }
         let text = &bytes[..FINDER.find(&bytes[..bytes.len().min(MAX_HEAD)])? + MARKER.len()];
         if let Some(head) = self.0.get(text) {
             return Some((text, head.clone()));
         }
-        let head = Head::parse(text)?;
+        let head = Rc::new(Head::parse(text)?);
         if self.0.len() == MAX_HEADS {
             self.0.clear();
         }
@@ -73,6 +88,7 @@ impl Head {
             writer: Writer { host: None, pid: writer.pid, thread: writer.thread, device: writer.device },
             writer_key: writer_of(&message),
             process_key: process_key(writer),
+            template_key: templates::head_key(bytes),
             body: offset(message.body),
         })
     }
@@ -85,7 +101,9 @@ impl Head {
 impl Sifter<'_> {
     /// Reads the lines from `at` on for as long as they are plain INFO lines, and returns where it stopped.
     pub(super) fn bulk(&mut self, bytes: &[u8], mut at: usize) -> usize {
-        while let Some((text, head)) = self.heads.find(&bytes[at..]) {
+        let mut head_length = 0;
+        while let Some((text, head)) = self.known.heads.find(&bytes[at..], head_length) {
+            head_length = text.len();
             loop {
                 let rest = &bytes[at..];
                 let read = self.call(rest, text.len(), &head).or_else(|| self.info(rest, text.len(), &head, at));
@@ -110,11 +128,24 @@ impl Sifter<'_> {
     }
 
     fn info(&mut self, bytes: &[u8], start: usize, head: &Head, offset: usize) -> Option<usize> {
-        let end = start + memchr2(b'\n', b'\r', &bytes[start..])?;
+        let (length, key) = templates::message_key(head.template_key, &bytes[start..])?;
+        let end = start + length;
         let next = next_line(bytes, end).filter(|next| *next <= MAX_TEXT)?;
-        let Cow::Borrowed(line) = plain(str::from_utf8(&bytes[..end]).ok()?) else { return None };
-        let line = line.trim_end();
-        if is_interrupted(line.get(start - 1..).filter(|rest| !rest.is_empty())?) {
+        let template = self.known.templates.get(key).unwrap_or_else(|| {
+            let screen = self.scanner.screen.get_or_init(|| templates::screen(self.scanner.corpus));
+            self.known.templates.learn(key, screen, &bytes[..end], start)
+        });
+        if !template.is_plain || template.may_be_event || template.may_hit_a_rule {
+            self.parse_info(&bytes[..end], start, head, template, offset)?;
+        }
+        Some(next)
+    }
+
+    #[inline(never)]
+    fn parse_info(&mut self, line: &[u8], start: usize, head: &Head, template: Template, offset: usize) -> Option<()> {
+        let line = str::from_utf8(line).ok()?.trim_end();
+        let rest = line.get(start - 1..).filter(|rest| !rest.is_empty())?;
+        if !template.is_plain && (matches!(plain(line), Cow::Owned(_)) || is_interrupted(rest)) {
             return None;
         }
         let nccl = nccl::Line {
@@ -125,13 +156,13 @@ impl Sifter<'_> {
         };
         let (text, body) = (line.trim_start(), &line[head.body..]);
         let message = Message { prefix: Prefix::default(), text, body, shape: Shape::Nccl(nccl) };
-        let choice =
-            choose_nccl(self.scanner.corpus, &message, head.writer_key, self.out.newlines, &mut self.out.calls);
+        let rules = template.may_hit_a_rule.then_some(self.scanner.corpus);
+        let choice = choose_nccl(rules, &message, head.writer_key, self.out.newlines, &mut self.out.calls);
         self.out.damaged_lines += u64::from(choice.damaged);
         if let Some(kind) = choice.kind {
             self.keep(kind, offset, line);
         }
-        Some(next)
+        Some(())
     }
 }
 

@@ -31,10 +31,11 @@ impl Margin {
     /// `None` when no line of `block` can tell.
     pub(crate) fn learn(scanner: &Scanner, block: &[u8]) -> Option<Self> {
         let text = |raw: &[u8]| clean(&unwrapped(raw)).into_owned();
-        let start = memchr::memrchr(b'\n', &block[..scanner.anchors.find(block)?.start()]).map_or(0, |at| at + 1);
+        let is_anchored = |raw: &&[u8]| scanner.anchors.in_text(raw).next_line(0) < raw.len();
+        let start = scanner.anchors.in_text(block).next_line(0);
         let lines = |from: usize| block[from..].split(|byte| *byte == b'\n');
         let (mut fronts, mut bare, mut first) = (Vec::new(), 0, None);
-        for raw in lines(start).filter(|raw| scanner.anchors.is_match(*raw)).take(MAX_LINES) {
+        for raw in lines(start).filter(is_anchored).take(MAX_LINES) {
             match unknown_front(&text(raw)) {
                 Some("") => bare += 1,
                 Some(front) if !says_something(scanner, front) => {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::{Map, Value};
 
 /// JSON's escapes can hide a wording from a search, so lines with these are always unwrapped.
-pub(crate) const ANCHORS: &[&str] = &["\"log\":", "\"message\":", "\"MESSAGE\"", "\"textPayload\"", "File \\\""];
+pub(crate) const ANCHORS: &[&str] = &["\"log\":", "\"message\":\"", "\"message\": ", "\"MESSAGE\"", "\"textPayload\""];
 
 /// Docker and Fluent Bit, CloudWatch and most loggers, journald, Google Cloud, Loki, OpenTelemetry and others.
 const TEXT_KEYS: [&str; 9] = ["log", "message", "MESSAGE", "textPayload", "jsonPayload", "line", "body", "msg", "text"];

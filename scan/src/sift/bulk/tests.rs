@@ -50,6 +50,23 @@ const MESSAGES: &[&str] = &[
     "NCCL_IB_DISABLE set by environment to 1.",
     "misc/socket.cc:64 -> 6",
     "Received and initiated operation=Init res=0",
+    "Connected all rings",
+    "Using network IB",
+    "Bootstrap timings total 0.1",
+    "NCCL version 2.27.3+cuda12.9",
+    "comm 0xa rank 1 nRanks 8 nNodes 2 localRanks 4",
+    "comm 0xa rank 1 nranks 8 cudaDev 1 busId 27000 - Abort COMPLETE",
+    "NET/IB : GPU Direct RDMA Disabled for HCA 0 'mlx5_0'",
+    "NCCL_BUFFSIZE set to 8",
+    // Each pair looks alike to the tuned path.
+    "x rank 1 of 8 on a",
+    "x r1nk 1 o2 8 on 3",
+    "x [rank3]: y",
+    "x [r3nk3]: y",
+    "x exitcode  : -9 y",
+    "x exitcode  : -0 y",
+    "Channel 00 : 0[0] -> 1[1] via SHM",
+    "Ch0nnel 00 : 0[0] -> 1[1] vi0 SHM",
     "",
 ];
 const OTHER_LINES: &[&str] =
@@ -96,7 +113,8 @@ proptest! {
 
     #[test]
     fn the_tuned_path_agrees_with_the_grammar(lines in vec(line(), 1..12), repeats in 1..4usize) {
-        let log = lines.concat().repeat(repeats);
+        // The tuned path reads whole blocks, so it leaves the last bytes of a chunk to the grammar.
+let log = [lines.concat().repeat(repeats), vec![b'\n'; 16]].concat();
         let [tuned, general] = SCANNERS.each_ref().map(|scanner| scanner.scan_text(String::new(), log.as_slice()));
         prop_assert_eq!(tuned, general, "{}", log.escape_ascii());
     }
@@ -104,10 +122,19 @@ proptest! {
 
 #[test]
 fn usual_lines_take_the_tuned_path() {
-    let log = format!(" 3: a:1:1 [0] {MARKER}{CALL}\r\nb:2:2 [1] {MARKER}RAS thread started\n");
-    let (margin, heads) = (&Margin::default(), &mut Heads::default());
+    let log = format!("b:2:2 [1] {MARKER}RAS thread started\n 3: a:1:1 [0] {MARKER}{CALL}\r\n");
+    let (margin, known) = (&Margin::default(), &mut Known::default());
     let (out, dull) = (Sifted::default(), Vec::new());
-    let mut sifter = Sifter { scanner: &SCANNERS[0], margin, heads, out, follow: 0, announced: false, dull };
+    let mut sifter = Sifter { scanner: &SCANNERS[0], margin, known, out, follow: 0, announced: false, dull };
     assert_eq!(sifter.bulk(log.as_bytes(), 0), log.len());
     assert_eq!(UsualCall::parse(CALL.as_bytes()).map(|usual| usual.length), Some(CALL.len()));
+}
+
+#[test]
+fn the_tuned_path_agrees_with_the_grammar_on_real_logs() {
+    for log in ["node-a.log", "node-b.log"] {
+        let log = std::fs::read(format!("../bench/subsys-all/{log}")).unwrap();
+        let [tuned, general] = SCANNERS.each_ref().map(|scanner| scanner.scan_text(String::new(), log.as_slice()));
+        assert!(!tuned.calls.is_empty() && tuned == general);
+    }
 }
