@@ -188,6 +188,8 @@ pub enum Fact {
     Subject,
     /// A script echoed that variable `name` is `value`.
     Setting,
+    /// nccl-triage itself wrote it.
+    Reported,
 }
 
 #[derive(Debug, Deserialize)]

@@ -95,6 +95,8 @@ impl Sender {
     fn tar(&self, stream: Stream) -> io::Result<()> {
         let header = Allowance::new(MAX_HEADER, "a member's header is too long");
         let mut archive = tar::Archive::new(header.charge(stream));
+        // Several archives may follow one another, as from a loop over hosts.
+        archive.set_ignore_zeros(true);
         for entry in archive.entries()? {
             let mut entry = entry?;
             header.set(u64::MAX);
@@ -106,8 +108,7 @@ impl Sender {
             }
             header.set(MAX_HEADER);
         }
-        // The checksum of a compressed stream comes after the last member.
-        io::copy(&mut archive.into_inner().take(MAX_HEADER / 2), &mut io::sink()).map(drop)
+        Ok(())
     }
 
     fn zip(&self, file: &File) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use triage_corpus::Fact;
+use triage_corpus::{Fact, Rule};
 use triage_parser::nccl::{CommPhase, Event};
 use triage_scan::Excerpt;
 
@@ -13,52 +13,109 @@ const LAUNCH_SPREAD: i64 = 10;
 /// Fewer lines of progress after a failure may be ranks that had not noticed yet.
 const PROGRESS_OF_A_RESTART: usize = 3;
 
-/// The notes of each attempt, oldest first, from the notes of each file.
-pub(crate) fn split<'a>(files: &[&Excerpt], notes: Vec<Vec<Note<'a>>>) -> Vec<Vec<Note<'a>>> {
-    let cuts: Vec<_> = notes.iter().map(|notes| cuts(notes)).collect();
-    // Slurm's default file names tell jobs apart, as torchrun's folders tell attempts.
-    let several_jobs = files.iter().filter_map(|file| paths::slurm_job(&file.path)).unique().nth(1).is_some();
+#[derive(Clone, Default)]
+pub(crate) struct Attempt<'a> {
+    pub notes: Vec<Note<'a>>,
+    /// The files that end in this attempt.
+    pub last_of: Vec<usize>,
+}
+
+/// A file, or one of the logs that were joined into it.
+struct Log<'a> {
+    file: usize,
+    notes: Vec<Note<'a>>,
+    /// The index of the first note of each attempt but the first.
+    cuts: Vec<usize>,
+    /// The number that its path gives its attempt.
+    folder: Option<u32>,
+}
+
+impl Log<'_> {
+    fn attempt_of(&self, first: usize, index: usize) -> usize {
+        first + self.cuts.partition_point(|cut| *cut <= index)
+    }
+}
+
+/// The attempts, oldest first, from the notes of each file.
+pub(crate) fn split<'a>(files: &[&Excerpt], notes: Vec<Vec<Note<'a>>>) -> Vec<Attempt<'a>> {
+    // Slurm's default file names tell jobs apart, as torchrun's folders tell attempts. No job is 0, but a task is.
+    let ids = files.iter().filter_map(|file| paths::slurm_job(&file.path));
+    let several_jobs = ids.minmax().into_option().is_some_and(|(lowest, highest)| 0 < lowest && lowest < highest);
     let folder = |file: usize| match &files[file].path {
         path if several_jobs => paths::slurm_job(path),
         path => paths::torchrun_folders(path).map(|(attempt, _)| attempt),
     };
-    let folders: Vec<_> = (0..files.len()).filter_map(folder).sorted().dedup().collect();
-    let count = cuts.iter().map(|cuts| cuts.len() + 1).chain([folders.len(), 1]).max().unwrap_or(1);
-
-    // Files are aligned at their ends, because a host may have joined late.
-    let first_attempt = |file: usize| match folder(file) {
-        Some(number) => {
-            (count - folders.len() + folders.partition_point(|other| *other < number)).min(count - 1 - cuts[file].len())
+    let parts =
+        notes.into_iter().enumerate().flat_map(|(file, notes)| parts(notes).into_iter().map(move |part| (file, part)));
+    let logs = parts.map(|(file, notes)| Log { file, cuts: cuts(&notes), notes, folder: folder(file) }).collect_vec();
+    let (count, firsts) = first_attempts(&logs);
+    let mut attempts = vec![Attempt::default(); count];
+    attempts[count - 1].notes.reserve(logs.iter().map(|log| log.notes.len()).sum());
+    for (mut log, first) in logs.into_iter().zip(firsts) {
+        let notes = std::mem::take(&mut log.notes);
+        if notes.first().is_none_or(|note| note.stream.part == 0) {
+            attempts[first + log.cuts.len()].last_of.push(log.file);
         }
-        None if cuts[file].len() + 1 < count && was_left_behind(&notes[file]) => 0,
-        None => count - 1 - cuts[file].len(),
-    };
-    let mut firsts: Vec<_> = (0..files.len()).map(first_attempt).collect();
-    let attempt_of = |first: usize, file: usize, index: usize| first + cuts[file].partition_point(|cut| *cut <= index);
-    if count > 1 {
-        // A file of one process belongs to the attempt in which a launcher names that process.
-        let mut named = FxHashMap::default();
-        for (file, notes) in notes.iter().enumerate() {
-            for (index, note) in notes.iter().enumerate().filter(|(_, note)| note.ends_a_run()) {
-                named.extend(note.who.pid.map(|pid| (pid, attempt_of(firsts[file], file, index))));
-            }
-        }
-        for (file, notes) in
-            notes.iter().enumerate().filter(|(file, _)| cuts[*file].is_empty() && folder(*file).is_none())
-        {
-            if let Ok(Some(pid)) = notes.iter().map(|note| note.who.pid).all_equal_value() {
-                firsts[file] = named.get(&pid).copied().unwrap_or(firsts[file]);
-            }
-        }
-    }
-    let mut attempts: Vec<Vec<Note>> = vec![Vec::new(); count];
-    attempts[count - 1].reserve(notes.iter().map(Vec::len).sum());
-    for (file, notes) in notes.into_iter().enumerate() {
         for (index, note) in notes.into_iter().enumerate() {
-            attempts[attempt_of(firsts[file], file, index)].push(note);
+            attempts[log.attempt_of(first, index)].notes.push(note);
         }
     }
     attempts
+}
+
+/// The number of attempts, and the one in which each log starts.
+fn first_attempts(logs: &[Log]) -> (usize, Vec<usize>) {
+    let folders = logs.iter().filter_map(|log| log.folder).sorted().dedup().collect_vec();
+    let count = logs.iter().map(|log| log.cuts.len() + 1).chain([folders.len(), 1]).max().unwrap_or(1);
+    // Logs are aligned at their ends, because a host may have joined late.
+    let first_attempt = |log: &Log| {
+        let latest = count - 1 - log.cuts.len();
+        match log.folder {
+            Some(number) => latest.min(count - folders.len() + folders.partition_point(|other| *other < number)),
+            None if latest > 0 && was_left_behind(&log.notes) => 0,
+            None => latest,
+        }
+    };
+    let mut firsts = logs.iter().map(first_attempt).collect_vec();
+    if count > 1 {
+        // A file of one process belongs to the attempt in which a launcher names that process.
+        let mut named = FxHashMap::default();
+        for (log, first) in logs.iter().zip(&firsts) {
+            for (index, note) in log.notes.iter().enumerate().filter(|(_, note)| note.ends_a_run()) {
+                named.extend(note.who.pid.map(|pid| (pid, log.attempt_of(*first, index))));
+            }
+        }
+        for (log, first) in logs.iter().zip(&mut firsts).filter(|(log, _)| log.cuts.is_empty() && log.folder.is_none())
+        {
+            if let Ok(Some(pid)) = log.notes.iter().map(|note| note.who.pid).all_equal_value() {
+                *first = named.get(&pid).copied().unwrap_or(*first);
+            }
+        }
+    }
+    (count, firsts)
+}
+
+/// The logs in the output of `cat logs/*`. A retry starts after the run before it, and the next host's log does not.
+fn parts(mut notes: Vec<Note>) -> Vec<Vec<Note>> {
+    let (mut part, mut launch, mut latest, mut is_under_way) = (0, None, None, false);
+    for note in &mut notes {
+        let time = note.time.filter(|_| !note.is(Fact::Kernel));
+        if note.is(Fact::Launched) {
+            let banner = (note.stream, note.rule().map(Rule::id));
+            let goes_back = time.zip(latest).is_some_and(|(now, latest)| now.seconds_after(latest) < 0);
+            if launch == Some(banner) && is_under_way && goes_back {
+                (part, latest, is_under_way) = (part + 1, None, false);
+            }
+            launch = launch.or(Some(banner));
+        }
+        is_under_way |=
+            note.ends_a_run() || note.is(Fact::TimedOut) || note.is(Fact::Progress) || note.is(Fact::Finished);
+        (latest, note.stream.part) = (time.or(latest), part);
+    }
+    if part == 0 {
+        return vec![notes];
+    }
+    notes.chunk_by(|a, b| a.stream.part == b.stream.part).map(<[Note]>::to_vec).collect()
 }
 
 /// The log of a launcher that stopped its workers to restart them, and shows nothing of the next attempt.
@@ -86,7 +143,6 @@ struct Run<'a> {
     arrived: FxHashSet<u32>,
 }
 
-/// The index of the first note of each attempt but the first.
 fn cuts(notes: &[Note]) -> Vec<usize> {
     let (mut cuts, mut run, mut index) = (Vec::new(), Run::default(), 0);
     while index < notes.len() {

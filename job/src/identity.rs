@@ -46,6 +46,7 @@ impl<K: Eq + Hash, V: Copy> Agreed<K, V> {
 pub(crate) fn resolve<'a>(files: &[&'a Excerpt], notes: &mut [Note<'a>]) -> BTreeMap<u32, Who<'a>> {
     name_addresses(notes);
     mend_spliced_hosts(notes);
+    streams::place_sources(notes);
     place_pids(notes, false);
     rank_processes(notes);
     rank_by_channels(notes);
@@ -69,7 +70,7 @@ pub(crate) fn resolve<'a>(files: &[&'a Excerpt], notes: &mut [Note<'a>]) -> BTre
     ranks
 }
 
-/// pdsh and Ray label a host by an address and kubectl by its pod, where NCCL and torchrun print its name.
+/// pdsh and Ray label a host by an address, where NCCL and torchrun print its name.
 fn name_addresses(notes: &mut [Note]) {
     let is_address = |host: &&str| host.parse::<IpAddr>().is_ok();
     let labelled = notes.iter().filter_map(|note| {
@@ -187,11 +188,11 @@ fn place_ranks(notes: &mut [Note]) {
 }
 
 /// Launchers give each host a block of ranks, so one line with both numbers places them all.
-fn rank_local_ranks(notes: &mut [Note]) {
-    let place = |note: &Note<'_>| {
+fn rank_local_ranks<'a>(notes: &mut [Note<'a>]) {
+    let place = |note: &Note<'a>| {
         (
-            note.who.host.map(str::to_owned),
-            note.who.host.is_none().then_some(note.stream.file),
+            note.who.host,
+            note.who.host.is_none().then_some((note.stream.file, note.stream.part, note.stream.source)),
             note.stream.task.filter(|_| note.who.host.is_none()),
         )
     };

@@ -6,14 +6,16 @@ mod communicators;
 mod hosts;
 mod identity;
 mod note;
+mod own_report;
 mod paths;
 mod read;
 mod streams;
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 pub use communicators::{Communicator, Member};
 pub use hosts::Host;
+use itertools::Itertools;
 pub use note::{Fate, Note, Stream, What, Who, short_name};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -25,10 +27,13 @@ use triage_parser::{
 };
 use triage_scan::{CallTrack, Excerpt};
 
+use crate::attempts::Attempt;
+
 /// One attempt of a job.
 pub struct Job<'a> {
     pub corpus: &'a Corpus,
-    pub files: Vec<&'a Excerpt>,
+    /// Of all attempts.
+    pub files: Arc<[&'a Excerpt]>,
     /// By file, then by line.
     pub notes: Vec<Note<'a>>,
     /// Lines that name no host are under `None`.
@@ -47,24 +52,20 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     /// The attempts that the logs hold, oldest first. There is at least one.
     pub fn attempts(corpus: &'a Corpus, excerpts: &'a [Excerpt]) -> Vec<Self> {
-        let mut files: Vec<_> = excerpts.iter().collect();
-        files.sort_by_key(|file| &file.path);
+        let files: Arc<[_]> = excerpts.iter().sorted_by_key(|file| &file.path).collect();
         let notes = files.par_iter().enumerate().map(|(index, file)| read::notes(corpus, index, file)).collect();
-        let attempts = attempts::split(&files, notes);
-        let last = attempts.len() - 1;
-        let job = |(number, notes)| Self::new(corpus, files.clone(), notes, number == last);
-        attempts.into_iter().enumerate().map(job).collect()
+        attempts::split(&files, notes).into_iter().map(|attempt| Self::new(corpus, files.clone(), attempt)).collect()
     }
 
-    fn new(corpus: &'a Corpus, files: Vec<&'a Excerpt>, mut notes: Vec<Note<'a>>, is_last: bool) -> Self {
+    fn new(corpus: &'a Corpus, files: Arc<[&'a Excerpt]>, Attempt { mut notes, last_of }: Attempt<'a>) -> Self {
         let mut ranks = identity::resolve(&files, &mut notes);
         let communicators = communicators::join(&notes);
         let (mut dumps, mut calls) = (Vec::new(), Vec::new());
         // Each run overwrites the dumps and counters of the one before.
-        for (index, file) in files.iter().enumerate().filter(|_| is_last) {
+        for (index, file) in last_of.into_iter().map(|index| (index, files[index])) {
             calls.extend(file.calls.iter().map(|track| (index, track)));
-            let rank = paths::trailing_number(&file.path).filter(|_| matches!(file.dump, Some(Dump::Flight(_))));
-            dumps.extend(file.dump.as_ref().map(|dump| (index, rank, dump)));
+            let rank = dump_rank(file);
+            dumps.extend(file.dump.as_ref().filter(|_| !lacks_rank(file)).map(|dump| (index, rank, dump)));
             if let Some(rank) = rank {
                 ranks.entry(rank).or_insert(Who::rank(rank));
             }
@@ -140,7 +141,31 @@ impl<'a> Job<'a> {
         self.hosts.values().flat_map(|host| host.versions.keys()).min().copied()
     }
 
+    /// A rank that two hosts claim, which shows that the logs are of several jobs.
+    pub fn rank_on_two_hosts(&self) -> Option<(u32, [&'a str; 2])> {
+        let has_own_rank =
+            |note: &&Note| note.who.pid.is_some() && (note.event().is_some() || matches!(note.what, What::Summary));
+        self.notes.iter().filter(has_own_rank).find_map(|note| {
+            let (rank, host) = note.who.rank.zip(note.who.host)?;
+            let first = self.ranks.get(&rank).filter(|first| first.pid != note.who.pid)?.host?;
+            (first != host).then_some((rank, [first, host]))
+        })
+    }
+
     pub fn spans_hosts(&self) -> bool {
         self.named_hosts().nth(1).is_some() || self.hosts.values().any(|host| host.has_remote_peers)
     }
+}
+
+/// A Flight Recorder dump does not say whose it is. PyTorch puts the rank at the end of its name, and users add more.
+fn dump_rank(file: &Excerpt) -> Option<u32> {
+    let Some(Dump::Flight(record)) = &file.dump else { return None };
+    let listed = || record.groups.iter().filter(|group| !group.members.is_empty());
+    let is_member = |rank: &u32| listed().next().is_none() || listed().any(|group| group.has(*rank));
+    paths::dump_ranks(&file.path).find(is_member)
+}
+
+/// Whether this is a dump that is of no use, because its name gives no rank that it could be of.
+pub fn lacks_rank(file: &Excerpt) -> bool {
+    matches!(file.dump, Some(Dump::Flight(_))) && dump_rank(file).is_none()
 }

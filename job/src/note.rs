@@ -45,8 +45,12 @@ impl<'a> Who<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Stream<'a> {
     pub file: usize,
+    /// Counts the logs that were joined into the file, one after another.
+    pub part: u32,
     pub task: Option<u32>,
     pub host: Option<&'a str>,
+    /// See [`triage_parser::Prefix::source`].
+    pub source: Option<&'a str>,
 }
 
 #[derive(Clone, Debug)]

@@ -31,7 +31,13 @@ pub(crate) fn slurm_job(path: &str) -> Option<u32> {
     components(path).next_back()?.strip_prefix("slurm-")?.split_once('.')?.0.parse().ok()
 }
 
-/// The number that ends a file's name. PyTorch appends the global rank to a dump's.
+/// The ranks that a dump's name may give, the likeliest first. A shell numbers its `<(...)` by itself.
+pub(crate) fn dump_ranks(path: &str) -> impl Iterator<Item = u32> {
+    let name = components(path).next_back().filter(|_| !path.starts_with("/dev/fd/") && !path.starts_with("/proc/"));
+    name.into_iter().flat_map(|name| [log_rank(name), trailing_number(name)]).flatten()
+}
+
+/// The number that ends a file's name.
 pub(crate) fn trailing_number(path: &str) -> Option<u32> {
     let name = components(path).next_back()?;
     let stem = name.rsplit('.').find(|part| part.ends_with(|c: char| c.is_ascii_digit()))?;
@@ -40,8 +46,9 @@ pub(crate) fn trailing_number(path: &str) -> Option<u32> {
 
 /// The number in `rank3.log`, `train.rank_3.err` or `rank.3/stderr`.
 pub(crate) fn log_rank(path: &str) -> Option<u32> {
-    components(path).rev().take(2).find_map(|name| {
-        let (before, after) = name.rsplit_once("rank")?;
+    components(path).rev().take(2).enumerate().find_map(|(depth, name)| {
+        // Folders are named after an experiment's settings too, as in `galore_rank128`.
+        let (before, after) = name.rsplit_once("rank").filter(|(before, _)| depth == 0 || before.is_empty())?;
         let of_something_else = ["node", "local", "machine", "lora"].iter().any(|word| before.contains(word));
         let digits = after.trim_start_matches(['_', '-', '.']).split(|c: char| !c.is_ascii_digit()).next()?;
         number(digits).filter(|_| !of_something_else && !before.ends_with(|c: char| c.is_ascii_alphabetic()))
@@ -80,7 +87,10 @@ mod tests {
         assert_eq!(log_rank("out/1/rank.3/stderr"), Some(3));
         assert_eq!(log_rank("logs/noderank1_log.txt"), None);
         assert_eq!(log_rank("logs/local_rank_1.log"), None);
-        assert_eq!(trailing_number("fr/trace_7.json"), Some(7));
+        assert_eq!(log_rank("galore_rank128/train.log"), None);
+        assert_eq!(dump_ranks("fr/trace_7.json").next(), Some(7));
+        assert_eq!(dump_ranks("fr/rank_7_job4411.pkl").next(), Some(7));
+        assert_eq!(dump_ranks("/dev/fd/63").next(), None);
     }
 
     #[test]

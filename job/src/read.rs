@@ -9,7 +9,7 @@ use triage_parser::{
 };
 use triage_scan::{Excerpt, Line, hit_of};
 
-use crate::{Fate, Note, Stream, What, Who, paths, short_name};
+use crate::{Fate, Note, Stream, What, Who, own_report, paths, short_name};
 
 /// How far another writer's lines may push a WARN's text from its `Last error:`.
 const MAX_GAP: u64 = 3;
@@ -45,7 +45,7 @@ pub(crate) fn notes<'a>(corpus: &'a Corpus, file: usize, excerpt: &'a Excerpt) -
     let notes = Vec::with_capacity(excerpt.lines.len());
     let mut reader =
         Reader { corpus, notes, pending: FxHashMap::default(), tracing: FxHashMap::default(), subject: None };
-    for line in &excerpt.lines {
+    for line in own_report::lines_outside(&excerpt.lines) {
         for message in messages(&line.text) {
             reader.read(file, line, &message);
         }
@@ -66,7 +66,7 @@ impl<'a> Reader<'a> {
         let prefix = message.prefix;
         let host = prefix.host.map(short_name);
         let mut note = Note {
-            stream: Stream { file, task: prefix.task, host },
+            stream: Stream { file, part: 0, task: prefix.task, host, source: prefix.source },
             line: line.number,
             count: line.count,
             text: message.text,
@@ -188,7 +188,7 @@ impl<'a> Reader<'a> {
             self.subject = note.get("host").map(short_name);
             return;
         }
-        let described = self.subject.filter(|_| note.text.starts_with("Reason:"));
+        let described = self.subject.filter(|_| note.text.contains("Reason:"));
         note.who.host = note.get("host").map(short_name).or(note.who.host).or(described);
         note.who.rank = note.number("rank").or(note.who.rank);
         note.who.pid = note.number("pid").or(note.who.pid);

@@ -13,11 +13,14 @@ pub(crate) fn place<'a>(files: &[&'a Excerpt], notes: &mut [Note<'a>]) {
     let seen: Agreed<Stream, &str> = placed().collect();
     let tasks: Agreed<u32, &str> = notes.iter().filter_map(|note| note.who.task.zip(note.who.host)).collect();
     let hosts: FxHashSet<&str> = placed().map(|(_, host)| host).collect();
-    let names: Vec<_> = files.iter().map(|file| paths::host_like_name(&file.path)).collect();
+    let used_files = || notes.iter().map(Note::file).dedup();
+    let names: FxHashMap<_, _> =
+        used_files().filter_map(|file| Some((file, paths::host_like_name(&files[file].path)?))).collect();
+    let name_of = |file: usize| names.get(&file).copied();
     let behind_name: Agreed<&str, &str> =
-        placed().filter_map(|(stream, host)| Some((names[stream.file]?, host))).collect();
+        placed().filter_map(|(stream, host)| Some((name_of(stream.file)?, host))).collect();
     let launched: FxHashSet<usize> = notes.iter().filter(|note| note.agent.is_some()).map(Note::file).collect();
-    let used_names = || notes.iter().map(Note::file).dedup().filter_map(|file| names[file]).unique();
+    let used_names = || used_files().filter_map(name_of).unique();
     let several_names = used_names().nth(1).is_some();
     let names_are_hosts =
         several_names && used_names().all(|name| !behind_name.mentions(name) || behind_name.get(name) == Some(name));
@@ -29,9 +32,12 @@ pub(crate) fn place<'a>(files: &[&'a Excerpt], notes: &mut [Note<'a>]) {
 
     let from_name = |file: usize| {
         let mentioned = paths::mentions(&files[file].path).find_map(|word| hosts.get(word).copied());
-        let name = names[file].filter(|_| several_names);
+        let name = name_of(file).filter(|_| several_names);
         let own = name.filter(|name| {
-            names_are_hosts && (launched.contains(&file) || name.contains(|c: char| c.is_ascii_digit()))
+            // `train_1` is no host: a host's name has no underscore.
+            names_are_hosts
+                && !name.contains('_')
+                && (launched.contains(&file) || name.contains(|c: char| c.is_ascii_digit()))
         });
         mentioned.or(name.and_then(|name| behind_name.get(name))).or(own)
     };
@@ -45,11 +51,31 @@ pub(crate) fn place<'a>(files: &[&'a Excerpt], notes: &mut [Note<'a>]) {
     let streams: FxHashMap<_, _> =
         notes.iter().map(|note| note.stream).unique().map(|stream| (stream, host_of(stream))).collect();
     let blocks = rank_blocks(notes);
+    let sources = notes.iter().filter_map(|note| note.stream.source).unique().count();
+    let only_host = only_host.filter(|_| sources < 2);
+    let last_resort =
+        |stream: Stream<'a>| stream.source.filter(|_| !seen.mentions(stream) && (sources > 1 || hosts.is_empty()));
     for note in notes.iter_mut().filter(|note| note.who.host.is_none()) {
         let in_block = note.who.rank.and_then(|rank| blocks.get(rank));
         note.who.host = in_block
             .or(streams[&note.stream])
-            .or(only_host.filter(|_| !note.is(Fact::Kernel) && (has_ranks || note.who.rank.is_none())));
+            .or(only_host.filter(|_| !note.is(Fact::Kernel) && (has_ranks || note.who.rank.is_none())))
+            .or(last_resort(note.stream));
+    }
+}
+
+/// Where a file holds the lines of several pods, each is on the host that its lines name, or else is its own host.
+pub(crate) fn place_sources(notes: &mut [Note]) {
+    let seen: Agreed<&str, &str> = notes.iter().filter_map(|note| note.stream.source.zip(note.who.host)).collect();
+    for notes in notes.chunk_by_mut(|a, b| a.file() == b.file()) {
+        let is_shared = !notes.iter().filter_map(|note| note.stream.source).all_equal();
+        for note in notes.iter_mut().filter(|note| note.who.host.is_none()) {
+            let Some(source) = note.stream.source else { continue };
+            note.who.host = match seen.get(source) {
+                Some(host) => Some(host).filter(|host| is_shared || *host == source),
+                None => Some(source).filter(|_| is_shared && !seen.mentions(source)),
+            };
+        }
     }
 }
 

@@ -7,13 +7,15 @@ pub mod nccl;
 mod prefix;
 pub mod python;
 pub mod ras;
+mod terminal;
 mod time;
 pub mod torchrun;
 pub mod watchdog;
 
 pub use grammar::rank_list;
-pub use message::{INTERRUPTIONS, Message, Shape, is_interrupted, messages, plain};
+pub use message::{INTERRUPTIONS, Message, Shape, is_interrupted, messages};
 pub use prefix::Prefix;
+pub use terminal::{plain, uncoloured};
 pub use time::Time;
 
 /// Every line that has a [`Shape`] holds one of these, so a reader may skip the lines that hold none.

@@ -1,7 +1,5 @@
 //! Cuts a line into the messages that were glued into it, and finds the shape of each.
 
-use std::borrow::Cow;
-
 use crate::{
     nccl,
     prefix::{Prefix, starts_message},
@@ -47,30 +45,6 @@ fn has_mild_level(body: &str) -> bool {
             || word.ends_with("Error")
     });
     level.is_some_and(|word| matches!(word, "DEBUG" | "INFO" | "WARNING") || word.ends_with("Warning"))
-}
-
-/// `line` without colour codes, other terminal sequences and NUL bytes.
-pub fn plain(line: &str) -> Cow<'_, str> {
-    if memchr::memchr2(0x1b, 0, line.as_bytes()).is_none() {
-        return line.into();
-    }
-    let mut text = String::with_capacity(line.len());
-    let mut chars = line.chars().peekable();
-    while let Some(c) = chars.next() {
-        match (c, chars.peek()) {
-            ('\x1b', Some('[')) => _ = chars.by_ref().skip(1).find(|c| ('@'..='~').contains(c)),
-            // Titles, links and Buildkite's times end in BEL or in `ESC \`.
-            ('\x1b', Some(']' | '_')) => {
-                while chars.next_if(|c| !matches!(c, '\x07' | '\x1b')).is_some() {}
-                chars.next_if_eq(&'\x07');
-            }
-            ('\x1b', Some('(')) => _ = chars.nth(1),
-            ('\x1b', Some('\\')) => _ = chars.next(),
-            ('\0', _) => {}
-            _ => text.push(c),
-        }
-    }
-    text.into()
 }
 
 /// The messages of one line. Ranks that share a stream write into the middle of one another's lines.
@@ -143,11 +117,5 @@ mod tests {
         assert!(mild("2025-05-21 02:40:23,582 - root - INFO - CUDA out of memory."));
         assert!(mild("[I628 20:15:42.001 ProcessGroupNCCL.cpp:1501] CUDA error: driver shutting down"));
         assert!(!mild("RuntimeError: NCCL error (run with NCCL_DEBUG=INFO for details)"));
-    }
-
-    #[test]
-    fn colour_is_removed() {
-        assert_eq!(plain("\x1b[36m(pid=1)\x1b[0m x\0"), "(pid=1) x");
-        assert_eq!(plain("\x1b_bk;t=1741064767123\x07a\x1b]8;;file:///x\x1b\\b\x1b(B"), "ab");
     }
 }

@@ -20,6 +20,8 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Prefix<'a> {
     pub host: Option<&'a str>,
+    /// The pod or cloud node whose output this is. Its host may have another name, and it may relay other hosts' lines.
+    pub source: Option<&'a str>,
     pub pid: Option<u32>,
     /// PyTorch's `[rankN]:`, the only prefix that is always a global rank.
     pub rank: Option<u32>,
@@ -46,6 +48,7 @@ enum Tag<'a> {
     Task(u32),
     Host(&'a str),
     Pod(&'a str),
+    Node(&'a str),
     Process(Option<u32>, Option<&'a str>, Option<u32>),
     Native(char, Option<Time>),
     Agent(char, Time, u64),
@@ -78,7 +81,8 @@ impl<'a> Prefix<'a> {
             Tag::LocalRank(rank) => self.local_rank = Some(rank),
             Tag::Task(task) => self.task = self.task.or(Some(task)),
             Tag::Host(host) => self.host = self.host.or(Some(host)),
-            Tag::Pod(pod) => (self.host, self.kubernetes) = (Some(pod), true),
+            Tag::Pod(pod) => (self.source, self.kubernetes) = (Some(pod), true),
+            Tag::Node(node) => self.source = Some(node),
             Tag::Process(pid, address, rank) => {
                 (self.pid, self.host, self.relayed) = (pid, address.or(self.host), true);
                 self.rank = rank.or(self.rank);
@@ -97,8 +101,8 @@ impl<'a> Prefix<'a> {
 
 fn any_tag(input: &str) -> Parsed<'_, Tag<'_>> {
     match input.as_bytes().first() {
-        Some(b'[') => alt((torch_rank, mpi, tee, native, pod, own_time, bracketed)).parse(input),
-        Some(b'(') => process(input),
+        Some(b'[') => alt((torch_rank, mpi, tee, native, pod, own_time, teamcity, bracketed)).parse(input),
+        Some(b'(') => alt((skypilot, process)).parse(input),
         Some(b'>' | b'|' | b':' | b'"') => value(Tag::Noise, take(1usize)).parse(input),
         _ => alt((srun, agent, syslog, collector_time, vllm, stream, test_runner, compose, pdsh)).parse(input),
     }
@@ -150,6 +154,11 @@ fn own_time(input: &str) -> Parsed<'_, Tag<'_>> {
     delimited(char('['), alt((spaced, dmesg)), char(']')).map(Tag::Time).parse(input)
 }
 
+/// `[05:06:07]W:`, with a letter for the stream.
+fn teamcity(input: &str) -> Parsed<'_, Tag<'_>> {
+    value(Tag::Noise, (char('['), time::clock, char(']'), one_of("iWEF"), char(':'))).parse(input)
+}
+
 fn level(input: &str) -> Parsed<'_, &str> {
     alt((tag("DEBUG"), tag("INFO"), tag("WARNING"), tag("ERROR"), tag("CRITICAL"))).parse(input)
 }
@@ -159,6 +168,14 @@ fn bracketed(input: &str) -> Parsed<'_, Tag<'_>> {
     let other = verify(take_while_m_n(1, 80, |c| c != ']' && c != '['), |text: &str| text.parse::<u8>().is_err());
     let inside = alt((terminated(level, peek(char(']'))).map(Tag::Level), value(Tag::Noise, other)));
     delimited(char('['), inside, char(']')).parse(input)
+}
+
+/// `(worker1, rank=1, pid=77, ip=10.0.0.2)`, whose rank counts nodes and whose process is not the job's.
+fn skypilot(input: &str) -> Parsed<'_, Tag<'_>> {
+    let address = opt(preceded(tag(", ip="), host_name));
+    (char('('), host_name, (tag(", rank="), digit1, tag(", pid="), digit1), address, char(')'))
+        .map(|(_, name, _, address, _)| Tag::Node(address.unwrap_or(name)))
+        .parse(input)
 }
 
 /// Ray's and vLLM's `(Worker pid=123, ip=10.0.0.2)`.
@@ -233,9 +250,10 @@ fn compose(input: &str) -> Parsed<'_, Tag<'_>> {
 /// `HOST: `. Programs and exceptions start lines in the same way, so the name must look like a host's.
 fn pdsh(input: &str) -> Parsed<'_, Tag<'_>> {
     let (rest, name) = terminated(host_name, label_end).parse(input)?;
-    let is_program = ["slurm", "python", "torch", "mlx", "nv"].iter().any(|program| name.starts_with(program))
-        || [".py", ".sh", ".so", "Error", "Exception"].iter().any(|ending| name.ends_with(ending))
-        || name.contains(".so.");
+    let is_program =
+        ["slurm", "python", "torch", "mlx", "nv", "stdout", "stderr"].iter().any(|program| name.starts_with(program))
+            || [".py", ".sh", ".so", "Error", "Exception"].iter().any(|ending| name.ends_with(ending))
+            || name.contains(".so.");
     let numbered = name.contains(|c: char| c.is_ascii_digit()) && name.starts_with(|c: char| c.is_ascii_alphabetic());
     let before_rank = rest.starts_with("[rank") && name.starts_with(|c: char| c.is_ascii_lowercase());
     if name.parse::<Ipv4Addr>().is_ok() || !is_program && (numbered || before_rank) {
@@ -270,7 +288,9 @@ mod tests {
     fn each_launcher_names_its_own_thing() {
         assert_eq!(read("[1,26]<stdout>:x").0.task, Some(26));
         assert_eq!(read("[1,2][node-a:77]<stderr>: x").0.task, Some(2));
-        assert_eq!(read("[pod/job-worker-0/main] x").0.host, Some("job-worker-0"));
+        assert_eq!(read("[pod/job-worker-0/main] x").0.source, Some("job-worker-0"));
+        let node = Prefix { source: Some("10.0.0.2"), ..Prefix::default() };
+        assert_eq!(read("(worker1, rank=1, pid=77, ip=10.0.0.2) x"), (node, "x"));
         assert_eq!(read("Apr 26 23:12:26 gpu-3 kernel: NVRM: Xid").0.host, Some("gpu-3"));
         let ray = read("(Worker pid=12, ip=10.0.0.2) x").0;
         assert_eq!((ray.pid, ray.host), (Some(12), Some("10.0.0.2")));
@@ -289,6 +309,7 @@ mod tests {
             "\u{feff}2025-03-04T05:06:07.1234567Z ##[error]",
             "[2025-03-04T05:06:07.123Z] [gpu-2] ",
             "E       ",
+            "[05:06:07]W:\t [Step 2/3] ",
         ] {
             assert_eq!(read(&format!("{front}KeyError: 'x'")), (Prefix::default(), "KeyError: 'x'"), "{front}");
         }

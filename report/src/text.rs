@@ -200,7 +200,7 @@ impl Page {
     fn details(&mut self, report: &Report) {
         if !report.progress.is_empty() {
             self.heading("How far the ranks got");
-            self.line("reached", DIM, DIM, " ending    who");
+            self.line("reached", DIM, DIM, "  ending    who");
         }
         for group in &report.progress {
             let row = format!("{:<10} {:<9} {}", group.reached, group.ending, describe(&group.ranks, &group.hosts));

@@ -9,11 +9,32 @@ use crate::case::Case;
 const RAS: Version = Version(2, 24, 3);
 
 pub(crate) fn list(case: &Case, status: Status, verdict: Option<&Finding>) -> Vec<String> {
-    let job = case.job;
-    let Some(verdict) = verdict else {
-        let ask = "Pass the job's standard output and standard error, from every host. NCCL logs nothing without: `export NCCL_DEBUG=INFO`";
-        return (status == Status::Inconclusive).then(|| ask.to_owned()).into_iter().collect();
+    let several_jobs = case.job.rank_on_two_hosts().map(|(rank, [first, second])| {
+        format!("Pass the logs of one job only. These seem to be of several: rank {rank} is on {first} and on {second}")
+    });
+    let steps = match verdict {
+        Some(verdict) => after_a_fault(case, status, verdict),
+        None if status == Status::Inconclusive => vec![
+            "Pass the job's standard output and standard error, from every host. To make NCCL log: `export NCCL_DEBUG=INFO`".into(),
+        ],
+        None if unseen(case) > 0 && !case.finished => {
+            vec![format!("{}. If the job hung, pass --hung", ask_for_unseen(case))]
+        }
+        None => Vec::new(),
     };
+    several_jobs.into_iter().chain(steps).collect()
+}
+
+fn unseen(case: &Case) -> usize {
+    (case.job.size() as usize).saturating_sub(case.job.ranks.len())
+}
+
+fn ask_for_unseen(case: &Case) -> String {
+    format!("Add any output of the {} that these logs do not mention", triage_report::count(unseen(case), "rank"))
+}
+
+fn after_a_fault(case: &Case, status: Status, verdict: &Finding) -> Vec<String> {
+    let job = case.job;
     let mut steps = Vec::new();
     let is_open = verdict.confidence < Confidence::High || verdict.culprits.is_empty();
     let about_collectives =
@@ -21,7 +42,7 @@ pub(crate) fn list(case: &Case, status: Status, verdict: Option<&Finding>) -> Ve
     if is_open && about_collectives && job.dumps.is_empty() {
         steps.extend(recorder(case).map(str::to_owned));
     }
-    let about_nccl = ["net.", "ib.", "init.", "p2p.", "nvlink.", "nccl.", "peer.", "unknown"]
+    let about_nccl = ["net.", "ib.", "init.", "p2p.", "nvlink.", "nccl.", "peer."]
         .iter()
         .any(|family| verdict.cause.starts_with(family));
     let debug = "NCCL_DEBUG=INFO NCCL_DEBUG_FILE=nccl.%h.%p.log";
@@ -41,13 +62,10 @@ pub(crate) fn list(case: &Case, status: Status, verdict: Option<&Finding>) -> Ve
             "While it hangs, save NCCL's own view from any host, and pass that too: `ncclras -v > ras.txt`".into(),
         );
     }
-    let unseen = job.size() as usize - job.ranks.len().min(job.size() as usize);
+
     let may_be_elsewhere = verdict.culprits.is_empty() || matches!(&*verdict.cause, "peer.lost" | "init.missing-rank");
-    if verdict.confidence < Confidence::High && may_be_elsewhere && unseen > 0 {
-        steps.push(format!(
-            "Add any output of the {} that these logs do not mention",
-            triage_report::count(unseen, "rank")
-        ));
+    if verdict.confidence < Confidence::High && may_be_elsewhere && unseen(case) > 0 {
+        steps.push(ask_for_unseen(case));
     }
     steps
 }

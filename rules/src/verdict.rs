@@ -216,7 +216,8 @@ fn teardown<'a>(case: &Case<'a>, best: &Lead<'a>) -> Option<Lead<'a>> {
         > 2;
     let after = !finished.is_empty() && !next_stage && !precedes(&best.notes, &finished, 0);
     let lead = Lead::new(case.rule("failed-after-finishing"))
-        .with("loggers", crate::lead::name(best.notes.iter().map(|note| note.who)));
+        .with("loggers", crate::lead::name(best.notes.iter().map(|note| note.who)))
+        .with("outcome", if case.known.hung { "hung" } else { "failed" });
     let lead = lead
         .citing(case, Step::Versus, &finished)
         .citing(case, Step::Cause, &best.notes)

@@ -6,10 +6,8 @@ use triage_corpus::{Corpus, Needles};
 
 use crate::sift::record;
 
-/// Colour parts the words of an anchor in the output of grep.
-const COLOURED: &str = "\x1b[m\x1b[K";
 /// Each stands for several short texts, of which the fastest search takes only 32. `File ` also finds the frames whose
-/// quote is coloured or escaped.
+/// quote is escaped.
 const SHARED_PARTS: &[&str] = &["CCL ", "File ", "NET/", "Preempt", " change"];
 
 pub(crate) struct Anchors {
@@ -50,7 +48,7 @@ impl Search<'_> {
 
 /// The short and the long texts, and of the short only those that hold no other.
 fn texts(corpus: &Corpus) -> (Vec<&[u8]>, Vec<Vec<u8>>) {
-    let ours = triage_parser::ANCHORS.iter().chain(record::ANCHORS).chain(SHARED_PARTS).chain([&COLOURED]);
+    let ours = triage_parser::ANCHORS.iter().chain(record::ANCHORS).chain(SHARED_PARTS);
     let all = ours.map(|anchor| anchor.as_bytes()).chain(corpus.needles());
     let (mut short, long): (Vec<_>, Vec<_>) = all.partition(|text| text.len() < Needles::MIN_LENGTH);
     short.sort_by_key(|text| text.len());

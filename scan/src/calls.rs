@@ -11,6 +11,8 @@ use triage_parser::nccl::{Call, Operation, Writer};
 
 const TAIL: usize = 48;
 const CHECKPOINTS: usize = 16;
+/// Of one file. That is four communicators for each of 131,072 ranks.
+const MAX_TRACKS: usize = 1 << 19;
 
 /// The collectives that one process called on one communicator. Sends and receives are left out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -105,22 +107,31 @@ impl ChunkCalls {
 pub(crate) struct Calls {
     tracks: Vec<CallTrack>,
     numbers: FxHashMap<u64, usize>,
+    /// Calls that were not counted, because there were too many tracks.
+    pub dropped: u64,
 }
 
 impl Calls {
     pub(crate) fn append(&mut self, chunk: ChunkCalls, first_line: u64) {
         let number = |(key, track): (u64, CallTrack)| {
             let size = track.size;
+            if self.tracks.len() == MAX_TRACKS && !self.numbers.contains_key(&key) {
+                return None;
+            }
             let number = *self.numbers.entry(key).or_insert_with(|| {
                 self.tracks.push(track);
                 self.tracks.len() - 1
             });
             self.tracks[number].size = size;
-            number
+            Some(number)
         };
         let numbers: Vec<_> = chunk.tracks.into_iter().map(number).collect();
         for (number, line, call) in chunk.calls {
-            let track = &mut self.tracks[numbers[number as usize]];
+            let Some(number) = numbers[number as usize] else {
+                self.dropped += 1;
+                continue;
+            };
+            let track = &mut self.tracks[number];
             match call {
                 Some(call) => track.push(first_line + u64::from(line), call),
                 None => {

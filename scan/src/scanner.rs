@@ -8,7 +8,7 @@ use std::{
 };
 
 use triage_corpus::{Corpus, Screen};
-use triage_parser::dump::Dump;
+use triage_parser::{dump::Dump, uncoloured};
 
 use crate::{
     Excerpt, Line,
@@ -51,7 +51,8 @@ impl<'a> Scanner<'a> {
     /// Reads UTF-8 text, with any stray bytes. A failed read keeps what came before it.
     pub fn scan_text(&self, path: String, reader: impl Read + Send) -> Excerpt {
         let mut chunks = Chunks::new(reader, self.chunk_size);
-        let margin = chunks.look_ahead(MAX_LOOK_AHEAD, |block| Margin::learn(self, block)).unwrap_or_default();
+        let margin =
+            chunks.look_ahead(MAX_LOOK_AHEAD, |block| Margin::learn(self, &uncoloured(block))).unwrap_or_default();
         let chunks = Mutex::new(chunks);
         let merger = Mutex::new(Merger::default());
         let next = |(buffer, known): &mut (Buffer, Known)| {
@@ -79,7 +80,9 @@ impl<'a> Scanner<'a> {
         let merger = merger.into_inner().expect("no merge panics");
         let cut = chunks.cut.then(|| format!("a line longer than {} MiB was cut", MAX_LINE >> 20));
         let full = merger.lines.is_full().then(|| "too many different messages: the first and last were kept".into());
-        let problem = chunks.error().map(|error| format!("read only in part: {error}")).or(full).or(cut);
+        let uncounted =
+            (merger.calls.dropped > 0).then(|| "too many communicators: some calls were not counted".into());
+        let problem = chunks.error().map(|error| format!("read only in part: {error}")).or(full).or(uncounted).or(cut);
         Excerpt { path, problem, ..merger.finish() }
     }
 
@@ -148,6 +151,8 @@ impl Merger {
             Cow::Borrowed(_) => line,
             Cow::Owned(text) => Line { text: text.into(), ..line },
         });
-        Excerpt { lines: lines.collect(), calls: self.calls.finish(), ..self.excerpt }
+        // Counts of calls cannot be compared where some are missing.
+        let damaged_lines = self.excerpt.damaged_lines + self.calls.dropped;
+        Excerpt { lines: lines.collect(), damaged_lines, calls: self.calls.finish(), ..self.excerpt }
     }
 }

@@ -26,9 +26,13 @@ pub fn hit_of<'a>(corpus: &'a Corpus, message: &Message<'a>) -> Option<Hit<'a>> 
         // Source code in a traceback.
         _ if message.body.starts_with("raise ") => None,
         Shape::Nccl(_) => corpus.best_hit(message.text, message.is_mild()),
-        _ => corpus.best_hit(message.text, false).and_then(|hit| {
-            if hit.rule.any_level || !message.is_mild() { Some(hit) } else { corpus.best_hit(message.text, true) }
-        }),
+        // A wording that starts with `^` matches behind the prefixes too.
+        _ => [message.text, message.body].into_iter().take(1 + usize::from(message.body != message.text)).find_map(
+            |text| {
+                let hit = corpus.best_hit(text, false)?;
+                if hit.rule.any_level || !message.is_mild() { Some(hit) } else { corpus.best_hit(text, true) }
+            },
+        ),
     }
 }
 
@@ -101,7 +105,8 @@ pub(crate) fn choose_nccl(
 }
 
 pub(crate) fn writer_of(Message { prefix, shape, .. }: &Message) -> u64 {
-    let labels = hash((prefix.host, prefix.pid, prefix.rank, prefix.local_rank, prefix.task, prefix.agent));
+    let labels =
+        hash((prefix.host, prefix.source, prefix.pid, prefix.rank, prefix.local_rank, prefix.task, prefix.agent));
     match shape {
         Shape::Nccl(nccl) => hash((labels, nccl.writer.host, nccl.writer.pid, nccl.writer.device)),
         _ => labels,

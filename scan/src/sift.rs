@@ -8,7 +8,7 @@ use std::{borrow::Cow, ops::Range};
 
 use bytecount::count;
 use memchr::{memchr, memchr2_iter, memrchr2};
-use triage_parser::plain;
+use triage_parser::{plain, uncoloured};
 
 use self::{bulk::Known, margin::Margin, record::unwrapped};
 use crate::{
@@ -53,12 +53,14 @@ pub(crate) fn sift(scanner: &Scanner, margin: &Margin, known: &mut Known, buffer
     let mut sifter =
         Sifter { scanner, margin, known, out: Sifted::default(), follow: 0, announced: false, dull: Vec::new() };
     let (context, bytes) = buffer.split_at(context);
+    // Colour can part the words of an anchor.
+    let (context, bytes) = (&*uncoloured(context), &*uncoloured(bytes));
     sifter.walk(context);
     (sifter.out, sifter.dull) = Default::default();
     sifter.walk(bytes);
     sifter.find_last_other_line(bytes);
     sifter.find_progress(bytes);
-    Sifted { bytes: bytes.len() as u64, ends_mid_line: bytes.last().is_some_and(|byte| *byte != b'\n'), ..sifter.out }
+    Sifted { bytes: bytes.len() as u64, ends_mid_line: buffer.last().is_some_and(|byte| *byte != b'\n'), ..sifter.out }
 }
 
 impl Sifter<'_> {

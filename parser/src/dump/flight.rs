@@ -51,6 +51,12 @@ impl Group {
         self.members.iter().flat_map(|&(first, step, length)| (0..length).map(move |n| first + n * step))
     }
 
+    pub fn has(&self, rank: u32) -> bool {
+        self.members.iter().any(|&(first, step, length)| {
+            rank.checked_sub(first).is_some_and(|past| past.is_multiple_of(step) && past / step.max(1) < length)
+        })
+    }
+
     fn record(&mut self, entry: Node) {
         let number = |key| entry.get(key).and_then(Node::number);
         let name = short(entry.get("profiling_name"));

@@ -57,6 +57,35 @@ impl Call {
     /// The number of a user-made reduction is mixed with the communicator's address, so all count as this one.
     pub const USER_REDUCTION: u8 = 5;
 
+    /// As in `AllReduce of 64 float32 (sum)`. Calls that differ read differently.
+    pub fn in_words(self) -> String {
+        const DATATYPES: [&str; 12] = [
+            "int8",
+            "uint8",
+            "int32",
+            "uint32",
+            "int64",
+            "uint64",
+            "float16",
+            "float32",
+            "float64",
+            "bfloat16",
+            "float8e4m3",
+            "float8e5m2",
+        ];
+        const REDUCTIONS: [&str; 5] = ["sum", "prod", "max", "min", "avg"];
+        let Self { operation, count, datatype, reduction, root } = self;
+        let datatype =
+            DATATYPES.get(usize::from(datatype)).map_or(format!("of type {datatype}"), |name| (*name).into());
+        let reduces = matches!(operation, Operation::AllReduce | Operation::ReduceScatter | Operation::Reduce);
+        let has_root =
+            matches!(operation, Operation::Broadcast | Operation::Reduce | Operation::Gather | Operation::Scatter);
+        let name = REDUCTIONS.get(usize::from(reduction)).unwrap_or(&"user-made");
+        let reduction = if reduces || reduction != 0 { format!(" ({name})") } else { String::new() };
+        let root = if has_root || root != 0 { format!(" with root {root}") } else { String::new() };
+        format!("{operation:?} of {count} {datatype}{reduction}{root}")
+    }
+
     /// The call, its communicator's address and that communicator's size.
     pub(super) fn parse(message: &str) -> Option<(Self, u64, Option<u32>)> {
         let fields = (

@@ -126,11 +126,8 @@ fn mismatch<'a>(case: &Case<'a>, group: &[Caller<'a>]) -> Option<Lead<'a>> {
     }
     let position = in_tails?;
     let calls = group.iter().filter_map(|caller| {
-        let (_, Call { operation, count, datatype, reduction, root }) = call_at(caller.1?.1, position)?;
-        Some((
-            format!("{operation:?} of {count} (datatype {datatype}, op {reduction}, root {root})"),
-            seat(caller, position),
-        ))
+        let (_, call) = call_at(caller.1?.1, position)?;
+        Some((call.in_words(), seat(caller, position)))
     });
     disagreement(case, &place(group, position), calls.collect())
 }

@@ -105,9 +105,9 @@ pub(crate) fn unreachable_interface<'a>(case: &Case<'a>, failed: &[&'a Note<'a>]
         .at_most(if proven && flaw != Flaw::OtherSubnet { Confidence::High } else { Confidence::Medium });
     Some(match ifname::fix(job, &survey) {
         Some((setting, left)) if left.is_empty() => lead.with("ifname", setting),
-        Some((setting, left)) => {
-            lead.with("ifname", setting).with("leaves", format!(". It leaves {}", left.iter().take(6).join(", ")))
-        }
+        Some((setting, left)) => lead
+            .with("ifname", setting)
+            .with("leaves", format!(". NCCL then chooses from {}", left.iter().take(6).join(", "))),
         None => lead,
     })
 }

@@ -5,7 +5,7 @@ mod overview;
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
-use triage_corpus::{Fact, Role as RuleRole};
+use triage_corpus::{Confidence, Fact, Role as RuleRole};
 use triage_job::{Note, What};
 use triage_report::{Finding, Report, Role, SCHEMA, Status, Step};
 
@@ -29,7 +29,10 @@ pub(crate) fn outcome(case: &Case) -> (Status, Option<Finding>) {
 }
 
 pub(crate) fn report(case: &Case) -> Report {
-    let (status, leads) = verdict::judge(case);
+    let (status, mut leads) = verdict::judge(case);
+    if case.job.rank_on_two_hosts().is_some() {
+        leads = leads.into_iter().map(|lead| lead.at_most(Confidence::Medium)).collect();
+    }
     let verdict = leads.first().map(|lead| finding(case, &with_sequel(case, lead.clone()), Role::Cause, lead.basis));
     Report {
         schema: SCHEMA,
@@ -87,7 +90,9 @@ fn other_findings<'a>(case: &Case<'a>, leads: &[Lead<'a>]) -> Vec<Finding> {
             .notes
             .first()
             .is_some_and(|note| note.role().is_none_or(|role| role == RuleRole::Cause && !note.ends_a_run()))
-            && best.is_some_and(|best| {
+            // Ranks that left no line are no second fault: their logs may be elsewhere.
+&& lead.rule.cause() != "init.missing-rank"
+&& best.is_some_and(|best| {
                 best.rule.cause() != lead.rule.cause()
                     && lead.culprits.iter().all(|who| best.culprits.binary_search(who).is_err())
             });

@@ -88,8 +88,11 @@ pub(crate) fn platform(case: &Case) -> Option<&'static str> {
 
 pub(super) fn coverage(case: &Case) -> Coverage {
     let job = case.job;
-    let unreadable =
-        job.files.iter().filter_map(|file| Some(Unreadable { file: file.path.clone(), reason: file.problem.clone()? }));
+    let unreadable = job.files.iter().filter_map(|file| {
+        let unranked =
+            || triage_job::lacks_rank(file).then(|| "a dump's name must end in its rank, as in trace_7".into());
+        Some(Unreadable { file: file.path.clone(), reason: file.problem.clone().or_else(unranked)? })
+    });
     Coverage {
         files: job.files.iter().filter(|file| file.problem.is_none() || file.line_count > 0).count(),
         lines: job.files.iter().map(|file| file.line_count).sum(),

@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use triage_parser::{Prefix, Shape, messages};
+use triage_parser::{Prefix, Shape, messages, python};
 
 use super::{clean, record::unwrapped};
 use crate::Scanner;
@@ -104,9 +104,11 @@ impl Margin {
         if self.is_empty() {
             return line;
         }
-        let unknown = known_off(&line);
-        match self.after(unknown) {
-            Some(rest) => [&line[..line.len() - unknown.len()], rest].concat().into(),
+        // Before a space, the `12:` of `grep -n` reads as a known prefix.
+        let fit =
+            [known_off(&line), line.trim_start()].into_iter().find_map(|unknown| Some((unknown, self.after(unknown)?)));
+        match fit {
+            Some((unknown, rest)) => [&line[..line.len() - unknown.len()], rest].concat().into(),
             None => line,
         }
     }
@@ -124,6 +126,8 @@ fn unknown_front(line: &str) -> Option<&str> {
     let length = match (first.shape, messages.next()) {
         (Shape::Nccl(nccl), _) => return nccl.writer.pid.map(|_| ""),
         (Shape::Other, Some(second)) => second.text.as_ptr().addr().checked_sub(unknown.as_ptr().addr())?,
+        (Shape::Python(python::Line::LastError), _) => unknown.find("Last error:")?,
+        (Shape::Python(python::Line::Frame { .. }), _) => unknown.find("  File \"")?,
         // torchrun's summary quotes tracebacks behind a word of its own.
         _ => unknown.find("traceback : Traceback").or_else(|| unknown.find("Traceback (most recent call last)"))?,
     };

@@ -3,24 +3,55 @@
 use std::borrow::Cow;
 
 use serde_json::{Map, Value};
+use triage_parser::Prefix;
+
+/// Of the prefixes, which are copied for each line of the text.
+const MAX_FRONT: usize = 128;
 
 /// JSON's escapes can hide a wording from a search, so lines with these are always unwrapped.
 pub(crate) const ANCHORS: &[&str] = &["\"log\":", "\"message\":\"", "\"message\": ", "\"MESSAGE\"", "\"textPayload\""];
 
-/// Docker and Fluent Bit, CloudWatch and most loggers, journald, Google Cloud, Loki, OpenTelemetry and others.
-const TEXT_KEYS: [&str; 9] = ["log", "message", "MESSAGE", "textPayload", "jsonPayload", "line", "body", "msg", "text"];
+/// Docker and Fluent Bit, CloudWatch and most loggers, journald, Google Cloud, Loki, OpenTelemetry, Splunk and others.
+const TEXT_KEYS: &[&str] = &[
+    "log",
+    "message",
+    "MESSAGE",
+    "textPayload",
+    "jsonPayload",
+    "line",
+    "body",
+    "Body",
+    "msg",
+    "text",
+    "_raw",
+    "@message",
+    "short_message",
+];
 
 /// The text that a record holds, which may have several lines, or else `raw`.
 pub(crate) fn unwrapped(raw: &[u8]) -> Cow<'_, [u8]> {
     let line = raw.trim_ascii();
     let line = line.strip_suffix(b",").unwrap_or(line);
-    let record = match line {
-        [b'{', .., b'}'] => serde_json::from_slice(line).ok(),
+    let text = match line {
+        [.., b'}'] => behind_prefixes(line),
         // One member of an indented record, as cloud command lines print them.
-        [b'"', .., b'"'] => serde_json::from_slice(&[b"{", line, b"}"].concat()).ok(),
+        [b'"', .., b'"'] => serde_json::from_slice(&[b"{", line, b"}"].concat()).ok().and_then(text),
         _ => None,
     };
-    record.and_then(text).map_or(raw.into(), Cow::Owned)
+    text.map_or(raw.into(), Cow::Owned)
+}
+
+/// Each line of the text gets the prefixes of its record. Fluentd writes a time and a tag there, and ends them in a tab.
+fn behind_prefixes(line: &[u8]) -> Option<Vec<u8>> {
+    let (front, record) = line.split_at(memchr::memchr(b'{', line)?);
+    let is_known = || str::from_utf8(front).is_ok_and(|front| Prefix::default().read(front).is_empty());
+    let front = if front.ends_with(b"\t") && !is_known() {
+        b""
+    } else {
+        (front.len() <= MAX_FRONT && is_known()).then_some(front)?
+    };
+    let text = text(serde_json::from_slice(record).ok()?)?;
+    Some(text.split_inclusive(|byte| *byte == b'\n').flat_map(|line| [front, line]).collect::<Vec<_>>().concat())
 }
 
 fn text(mut record: Map<String, Value>) -> Option<Vec<u8>> {
@@ -56,6 +87,9 @@ mod tests {
             (r#"{"severity":"INFO","jsonPayload":{"message":"x"}}"#, "x"),
             (r#"      "message": "File \"a.py\"","#, "File \"a.py\""),
             (r#"{"level":"warning","msg":"retrying"}"#, "[WARNING] retrying"),
+            (r#"3: {"msg":"a\nb"}"#, "3: a\n3: b"),
+            ("2025-03-04T05:06:07+00:00\tdocker.train\t{\"log\":\"a\"}", "a"),
+            (r#"HTTPError: {"message":"x"}"#, r#"HTTPError: {"message":"x"}"#),
             (r#"{"loss":1.5}"#, r#"{"loss":1.5}"#),
         ] {
             assert_eq!(unwrapped(raw.as_bytes()), text.as_bytes());

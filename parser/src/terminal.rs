@@ -1,0 +1,67 @@
+//! What programs write for a terminal and not for a reader.
+
+use std::borrow::Cow;
+
+use memchr::{memchr, memchr2};
+
+const ESCAPE: u8 = 0x1b;
+const BELL: u8 = 7;
+
+/// `line` without colour codes, other terminal sequences and NUL bytes.
+pub fn plain(line: &str) -> Cow<'_, str> {
+    if memchr2(ESCAPE, 0, line.as_bytes()).is_none() {
+        return line.into();
+    }
+    String::from_utf8_lossy(&uncoloured(line.as_bytes())).replace('\0', "").into()
+}
+
+/// `bytes` without terminal sequences, none of which runs past the end of its line.
+pub fn uncoloured(mut bytes: &[u8]) -> Cow<'_, [u8]> {
+    let mut text = Vec::new();
+    let whole = bytes;
+    while let Some(at) = memchr(ESCAPE, bytes) {
+        text.reserve(bytes.len());
+        text.extend_from_slice(&bytes[..at]);
+        let length = sequence_length(&bytes[at..]);
+        // A lone escape stays, and a report makes it visible.
+        text.extend((length == 1).then_some(ESCAPE));
+        bytes = &bytes[at + length..];
+    }
+    if bytes.len() == whole.len() {
+        return whole.into();
+    }
+    text.extend_from_slice(bytes);
+    text.into()
+}
+
+fn sequence_length(bytes: &[u8]) -> usize {
+    let through = |is_last: fn(&u8) -> bool| {
+        let body = &bytes[2..];
+        let end = body.iter().position(|byte| is_last(byte) || matches!(*byte, ESCAPE | b'\n' | b'\r'));
+        2 + end.map_or(body.len(), |end| end + usize::from(is_last(&body[end])))
+    };
+    match bytes.get(1) {
+        Some(b'[') => through(|byte| matches!(byte, b'@'..=b'~')),
+        // Titles, links and Buildkite's times end in BEL or in `ESC \`.
+        Some(b']' | b'_') => through(|byte| *byte == BELL),
+        Some(b'(') => through(u8::is_ascii_alphanumeric),
+        Some(b'\\') => 2,
+        _ => 1,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn colour_is_removed() {
+        assert_eq!(plain("\x1b[36m(pid=1)\x1b[0m x\0"), "(pid=1) x");
+        assert_eq!(plain("\x1b_bk;t=1741064767123\x07a\x1b]8;;file:///x\x1b\\b\x1b(B"), "ab");
+    }
+
+    #[test]
+    fn a_broken_sequence_ends_with_its_line() {
+        assert_eq!(*uncoloured(b"a\x1b]0;title\nb\x1b[3\rc\x1b"), *b"a\nb\rc\x1b");
+    }
+}
