@@ -7,6 +7,7 @@ mod formats;
 mod input;
 mod invariance;
 mod jobs;
+mod output_file;
 mod repro;
 mod run;
 mod support;

@@ -3,10 +3,10 @@
 use std::{
     fs::File,
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use triage_report::{Field, Report, github, html, json, junit, markdown, text};
 use triage_scan::{mask_path, mask_secrets};
 
@@ -82,10 +82,33 @@ pub fn append_step_summary(report: &Report) {
     }
 }
 
+/// Refuses to lose a log to `-o`, as when the report's name is forgotten in `-o logs/*.log`.
+pub fn check_target(file: Option<&Path>, format: Format, inputs: &[PathBuf]) -> anyhow::Result<()> {
+    // Kubernetes makes the termination log, and the job may have written to it.
+    let exempt = |path: &Path| is_stdout(path) || is_descriptor(path) || path == Path::new("/dev/termination-log");
+    let Some(path) = file.filter(|path| !exempt(path)) else { return Ok(()) };
+    ensure!(
+        !triage_input::is_evidence(path, inputs, format == Format::Exclude),
+        "{} looks like a log or an input, so it is not overwritten: give -o another name for the report",
+        path.display()
+    );
+    Ok(())
+}
+
+fn is_stdout(path: &Path) -> bool {
+    ["-", "/dev/stdout"].iter().any(|name| path.as_os_str() == *name)
+}
+
+/// Opened anew in the usual way, it would be emptied of what a shell had sent there.
+fn is_descriptor(path: &Path) -> bool {
+    ["/dev/stderr", "/dev/fd", "/proc"].iter().any(|start| path.starts_with(start))
+}
+
 /// Colour reaches only a terminal that wants it. A reader that closes the pipe has seen enough.
 pub fn write(text: &str, file: Option<&Path>) -> anyhow::Result<()> {
-    if let Some(path) = file {
-        let written = File::create(path).and_then(|file| anstream::StripStream::new(file).write_all(text.as_bytes()));
+    if let Some(path) = file.filter(|path| !is_stdout(path)) {
+        let file = if is_descriptor(path) { File::options().append(true).open(path) } else { File::create(path) };
+        let written = file.and_then(|file| anstream::StripStream::new(file).write_all(text.as_bytes()));
         return written.with_context(|| format!("cannot write {}", path.display()));
     }
     match anstream::stdout().lock().write_all(text.as_bytes()) {

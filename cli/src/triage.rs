@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t)]
     format: output::Format,
 
-    /// Write the report to this file
+    /// Write the report to this file, unless it is a log. `-` is standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 
@@ -68,7 +68,9 @@ pub fn run(corpus: &Corpus, args: &Args, archive: Option<&Path>) -> anyhow::Resu
         !args.anonymize || args.format != output::Format::Exclude,
         "a scheduler cannot exclude an alias: leave out --anonymize for --format exclude"
     );
-    let excerpts = read(corpus, if args.paths.is_empty() { &piped } else { &args.paths })?;
+    let paths = if args.paths.is_empty() { &piped } else { &args.paths[..] };
+    output::check_target(args.output.as_deref(), args.format, paths)?;
+    let excerpts = read(corpus, paths)?;
     let known = Known { exit_code: args.exit_code, hung: args.hung, attempt: args.attempt };
     let mut report = triage_rules::diagnose(corpus, &excerpts, known)?;
     let mut options = text::Options { verbose: args.verbose, ..text::Options::default() };

@@ -86,6 +86,7 @@ fn is_own_report(head: &str) -> bool {
     let json = || {
         let tight: String = head.split_whitespace().take(8).collect();
         tight.starts_with("{\"schema\":") && tight.contains(",\"status\":") && tight.contains(",\"job\":")
+            || tight.starts_with("{\"incident\":{") && head.contains("\"added_by\":")
     };
     let junit = || starts(&["<?xml"]) && second.contains(" name=\"nccl-triage\"");
     let title = |status: &&str| head.contains(&format!("<title>{status}: "));

@@ -3,6 +3,7 @@
 mod bundle;
 pub mod digest;
 mod kind;
+mod overwrite;
 mod paste;
 mod stream;
 mod walk;
@@ -19,6 +20,7 @@ use rayon::prelude::*;
 use triage_corpus::Corpus;
 use triage_scan::{Excerpt, Scanner};
 
+pub use crate::overwrite::is_evidence;
 use crate::{
     stream::{Found, Place, Reader},
     walk::Source,

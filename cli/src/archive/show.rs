@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 
-    /// Write the report to this file
+    /// Write the report to this file, unless it is a log. `-` is standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 
@@ -35,6 +35,7 @@ pub struct Args {
 }
 
 pub fn run(corpus: &Corpus, archive: &Archive, args: &Args) -> anyhow::Result<()> {
+    output::check_target(args.output.as_deref(), args.format, &[])?;
     let id = archive.find(&args.id)?;
     let (incident, skipped) = archive.load(corpus, id);
     warn_of(&skipped);
