@@ -39,8 +39,7 @@ pub fn run(corpus: &Corpus, args: &Args) -> anyhow::Result<u8> {
     ensure!(!to_stdout || !io::stdout().is_terminal(), "a digest is not text: send it to a file or a pipe");
     // `digest -o logs/*` would make the first log the output.
     ensure!(to_stdout || digest::may_replace(output), "{} exists and is not a digest", output.display());
-    let paths: Vec<_> = args.paths.iter().filter(|path| to_stdout || *path != output).cloned().collect();
-    let excerpts = digest::gather(corpus, &paths);
+    let excerpts = digest::gather(corpus, &args.paths, Some(output).filter(|_| !to_stdout))?;
     let problems = excerpts.iter().filter_map(|excerpt| Some((&excerpt.path, excerpt.problem.as_ref()?)));
     for (path, problem) in problems.take(PROBLEMS_SHOWN) {
         eprintln!("nccl-triage: {}", printable(&format!("{path}: {problem}")));

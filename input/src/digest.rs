@@ -4,13 +4,14 @@ use std::{
     collections::HashMap,
     fs::File,
     io::{self, BufRead, BufReader, BufWriter, Read, Write},
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
 };
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
 use triage_corpus::Corpus;
-use triage_scan::Excerpt;
+use triage_parser::ANCHORS;
+use triage_scan::{Excerpt, Line};
 
 use crate::stream::{Found, MAX_MEMBERS};
 
@@ -33,10 +34,60 @@ struct Header {
 }
 
 /// Like [`crate::read`], but leaves out digests that lie in a folder: they are earlier results, or other hosts'.
-pub fn gather(corpus: &Corpus, paths: &[PathBuf]) -> Vec<Excerpt> {
-    let mut found = crate::find(corpus, paths);
+///
+/// `output` is the digest that the result will replace. If it is among `paths`, it is brought up to date.
+pub fn gather(corpus: &Corpus, paths: &[PathBuf], output: Option<&Path>) -> io::Result<Vec<Excerpt>> {
+    let is_unwritten =
+        |path: &&PathBuf| Some(path.as_path()) == output && !path.metadata().is_ok_and(|it| it.len() > 0);
+    let mut found = crate::find(corpus, &paths.iter().filter(|path| !is_unwritten(path)).cloned().collect::<Vec<_>>());
     found.retain(|found| found.digest.as_ref().is_none_or(|(_, named)| *named));
-    merge(found)
+    let real = |path: &Path| path.canonicalize().ok();
+    let output = output.and_then(real);
+    let names: Vec<_> = paths.iter().filter(|path| output.is_some() && real(path) == output).collect();
+    let (earlier, mut found): (Vec<_>, Vec<_>) =
+        found.into_iter().partition(|found| found.file.as_ref().is_some_and(|file| names.contains(&file)));
+    let kept = not_read_again(earlier, &found)?;
+    found.extend(kept);
+    Ok(merge(found))
+}
+
+/// The records of the digest being replaced that no newer reading of their file stands for.
+fn not_read_again(earlier: Vec<Found>, found: &[Found]) -> io::Result<Vec<Found>> {
+    let fresh = found.iter().filter(|found| found.digest.is_none() && found.file.is_some());
+    let fresh: HashMap<_, _> = fresh.map(|found| (path::absolute(&found.excerpt.path).ok(), &found.excerpt)).collect();
+    let mut kept = Vec::new();
+    for record in earlier {
+        let Excerpt { path, problem, .. } = &record.excerpt;
+        let Some((digest, _)) = &record.digest else {
+            return Err(io::Error::other(format!("{path}: {}", problem.as_deref().unwrap_or("not a digest"))));
+        };
+        match fresh.get(&path::absolute(path).ok()) {
+            None => kept.push(record),
+            Some(now) if has_grown_into(&record.excerpt, now) => {}
+            // It may be a new job's, which must not mix with the old, or another host's, which must not replace it.
+            Some(_) => {
+                let advice = "remove the digest to start anew, or give the file another name to keep both";
+                return Err(io::Error::other(format!("{digest} holds a different {path}: {advice}")));
+            }
+        }
+    }
+    Ok(kept)
+}
+
+/// A longer log keeps other lines of the same start, but always the first of a kind. A dump is rewritten whole.
+fn has_grown_into(before: &Excerpt, now: &Excerpt) -> bool {
+    let at = |number| {
+        let start = now.lines.partition_point(|line| line.number < number);
+        now.lines[start..].iter().take_while(move |line| line.number == number)
+    };
+    let is_kept = |old: &Line| at(old.number).any(|line| line.text == old.text);
+    // The last line may have been half written.
+    let mut whole = before.lines.iter().filter(|line| line.number < before.line_count);
+    let first = whole.clone().find(|line| ANCHORS.iter().any(|anchor| line.text.contains(anchor)));
+    before.dump.is_some() && now.dump.is_some()
+        || before.line_count <= now.line_count
+            && first.is_none_or(is_kept)
+            && whole.all(|line| is_kept(line) || at(line.number).next().is_none())
 }
 
 /// Whether writing to `path` loses nothing but an earlier digest.
@@ -99,7 +150,7 @@ pub(crate) fn merge(mut found: Vec<Found>) -> Vec<Excerpt> {
         for found in &found {
             *uses.entry(found.excerpt.path.clone()).or_default() += 1;
         }
-        for Found { excerpt, digest } in &mut found {
+        for Found { excerpt, digest, .. } in &mut found {
             if let Some((digest, _)) = digest.as_ref().filter(|_| uses[&excerpt.path] > 1) {
                 excerpt.path = format!("{digest}!{}", excerpt.path);
             }

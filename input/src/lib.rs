@@ -75,7 +75,8 @@ fn read_source(scanner: &Scanner, source: &Source, bar: &ProgressBar) -> Vec<Fou
             Err(error) => reader.skip(&name, error),
         }
     }
-    reader.found
+    let file = source.size.map(|_| &source.path);
+    reader.found.into_iter().map(|found| Found { file: file.cloned(), ..found }).collect()
 }
 
 fn note_changes(source: &Source, found: &mut [Found]) {

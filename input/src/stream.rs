@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{self, BufReader, Cursor, Read},
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -39,11 +40,13 @@ pub(crate) struct Found {
     pub excerpt: Excerpt,
     /// The digest that held it, and whether the user named that.
     pub digest: Option<(String, bool)>,
+    /// The file on disk that it was read from. A pipe is none.
+    pub file: Option<PathBuf>,
 }
 
 impl From<Excerpt> for Found {
     fn from(excerpt: Excerpt) -> Self {
-        Self { excerpt, digest: None }
+        Self { excerpt, digest: None, file: None }
     }
 }
 
@@ -111,7 +114,7 @@ impl<'a> Reader<'a> {
                 }
             },
             Kind::Digest => digest::read(stream, |excerpt| {
-                self.found.push(Found { excerpt, digest: Some((name.clone(), place.named)) });
+                self.found.push(Found { excerpt, digest: Some((name.clone(), place.named)), file: None });
             })?,
             Kind::Dump => self.found.push(self.scanner.scan_dump(name, stream).into()),
             Kind::Text => self.found.push(self.scanner.scan_text(name, stream).into()),

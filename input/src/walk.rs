@@ -58,10 +58,10 @@ pub(crate) fn sources(paths: &[PathBuf]) -> (Vec<Source>, Vec<Excerpt>) {
     }
     let Walk { mut sources, skipped, .. } = walk;
     let mut seen = HashSet::new();
-    sources.sort_by(|a, b| (a.is_link, &a.path).cmp(&(b.is_link, &b.path)));
-    sources.dedup_by(|a, b| a.path == b.path);
+    sources.sort_by(|a, b| (a.is_link, !a.named, &a.path).cmp(&(b.is_link, !b.named, &b.path)));
     sources.retain(|source| source.identity.is_none_or(|identity| seen.insert(identity)));
     sources.sort_by(|a, b| a.path.cmp(&b.path));
+    sources.dedup_by(|a, b| a.path == b.path);
     (sources, skipped)
 }
 

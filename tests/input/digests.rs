@@ -102,3 +102,25 @@ fn a_digest_that_cannot_be_trusted_says_why() {
         assert!(String::from_utf8(output).unwrap().contains(reason), "{text}");
     }
 }
+
+#[test]
+fn a_digest_that_is_its_own_input_is_brought_up_to_date() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (all, [(_, a), (_, b)]) = (scratch.path().join("all.digest"), &example()[..]) else { panic!("two hosts") };
+    let add = |name: &str, content: &[u8]| {
+        fs::write(scratch.path().join(name), content).unwrap();
+        triage().current_dir(&scratch).args(["digest", "-o", "all.digest", "all.digest", name]).assert()
+    };
+    add("node-a.log", a).success();
+    for length in [0, 10, b.len() / 3, b.len() / 2, b.len(), b.len()] {
+        add("node-b.log", &b[..length]).success();
+        assert_eq!(report([&all])["coverage"]["files"], 2);
+    }
+    assert_eq!(gist(&report([&all])), gist(&report_on(&example())));
+
+    let whole = fs::read(&all).unwrap();
+    add("node-a.log", &b.repeat(2)).code(2);
+    assert_eq!(fs::read(&all).unwrap(), whole, "another file of the same name neither replaces nor joins it");
+    fs::write(&all, &whole[..whole.len() - 40]).unwrap();
+    add("node-c.log", a).code(2);
+}
