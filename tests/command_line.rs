@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{report, stdout, triage};
+use crate::support::{BINARY, report, stdout, triage};
 
 const HEALTHY: &str = "tests/jobs/healthy";
 const FAILED: &str = "examples/wrong-interface";
@@ -76,4 +76,22 @@ fn broken_rules_do_not_keep_a_wrapped_job_from_running() {
     let mut run = triage();
     run.current_dir(folder.path()).args(["--rules", "no/such/folder", "run", "--", "echo", "ran"]);
     run.assert().code(0).stdout("ran\n");
+}
+
+#[test]
+fn input_that_is_missing_is_explained() {
+    let folder = tempfile::tempdir().unwrap();
+    for (args, reason) in [
+        (&["."][..], ".: it holds no logs"),
+        (&[], "name the job's logs"),
+        (&["archive", "add"], "name the job's logs"),
+        (&["--rules", "nope", "."], "cannot read the rules in nope: No such file"),
+    ] {
+        let mut command = std::process::Command::new(BINARY);
+        let output = command.current_dir(&folder).env_clear().args(args).output().unwrap();
+        assert!(
+            output.status.code() == Some(2) && String::from_utf8_lossy(&output.stderr).contains(reason),
+            "{output:?}"
+        );
+    }
 }

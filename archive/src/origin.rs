@@ -1,8 +1,10 @@
 //! When a job ran, what it was called, and which files it wrote. A report says none of this.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{Read, Seek, SeekFrom},
+    path::{Path, PathBuf},
     sync::LazyLock,
 };
 
@@ -32,13 +34,10 @@ pub(crate) fn this_host() -> Option<String> {
 }
 
 /// The last time stamp in the lines, or else the time of the newest file, or else now.
-pub(crate) fn time(excerpts: &[Excerpt]) -> Timestamp {
-    let modified = |excerpt: &Excerpt| {
-        let file = fs::metadata(&excerpt.path).ok().filter(|file| file.is_file())?;
-        Timestamp::try_from(file.modified().ok()?).ok()
-    };
+pub(crate) fn time(excerpts: &[Excerpt], files: &BTreeSet<PathBuf>) -> Timestamp {
+    let modified = |file: &PathBuf| Timestamp::try_from(file.metadata().ok()?.modified().ok()?).ok();
     let now = Timestamp::now();
-    let written = excerpts.iter().filter_map(modified).max().map_or(now, |time| time.min(now));
+    let written = files.iter().filter_map(modified).max().map_or(now, |time| time.min(now));
     last_stamp(excerpts, written, &TimeZone::system()).unwrap_or(written)
 }
 
@@ -86,11 +85,12 @@ pub(crate) fn job_id(excerpts: &[Excerpt]) -> Option<String> {
 }
 
 /// A hash of both ends of each log, which tells apart jobs whose kept lines are equal. Only plain files have one.
-pub(crate) fn checksum(excerpts: &[Excerpt]) -> Option<Id> {
+pub(crate) fn checksum(excerpts: &[Excerpt], files: &BTreeSet<PathBuf>) -> Option<Id> {
     const END: u64 = 32 << 10;
     let of_file = |excerpt: &Excerpt| {
-        let size = fs::metadata(&excerpt.path).ok().filter(|file| file.is_file())?.len();
-        let (mut file, mut ends) = (File::open(&excerpt.path).ok()?, Vec::new());
+        let path = files.get(Path::new(&excerpt.path))?;
+        let size = fs::metadata(path).ok().filter(|file| file.is_file())?.len();
+        let (mut file, mut ends) = (File::open(path).ok()?, Vec::new());
         for start in [0, size.saturating_sub(END)] {
             file.seek(SeekFrom::Start(start)).ok()?;
             file.by_ref().take(END).read_to_end(&mut ends).ok()?;
@@ -100,9 +100,9 @@ pub(crate) fn checksum(excerpts: &[Excerpt]) -> Option<Id> {
             .then(|| Id::of_bytes(&ends))
     };
     let logs = excerpts.iter().filter(|excerpt| excerpt.line_count > 0 && excerpt.dump.is_none());
-    let mut files: Vec<_> = logs.map(of_file).collect::<Option<_>>()?;
-    files.sort();
-    Some(Id::of(&files))
+    let mut sums: Vec<_> = logs.map(of_file).collect::<Option<_>>()?;
+    sums.sort();
+    Some(Id::of(&sums))
 }
 
 #[cfg(test)]

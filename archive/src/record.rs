@@ -1,6 +1,6 @@
 //! The two kinds of file in an archive, as `docs/archive.md` describes them.
 
-use std::env;
+use std::{collections::BTreeSet, env, path::PathBuf};
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
@@ -47,16 +47,17 @@ pub struct Note {
 }
 
 impl Record {
-    pub fn new(excerpts: Vec<Excerpt>, report: &Report, known: Known) -> Self {
+    /// `files` are those that were read from disk, and no other is opened.
+    pub fn new(excerpts: Vec<Excerpt>, files: &BTreeSet<PathBuf>, report: &Report, known: Known) -> Self {
         Self {
             version: VERSION,
             added: Timestamp::now(),
             added_by: env::var("USER").ok(),
             added_on: origin::this_host(),
-            time: origin::time(&excerpts),
+            time: origin::time(&excerpts, files),
             job_id: origin::job_id(&excerpts),
             tags: Vec::new(),
-            checksum: origin::checksum(&excerpts),
+            checksum: origin::checksum(&excerpts, files),
             exit_code: known.exit_code,
             hung: known.hung,
             attempt: known.attempt,

@@ -6,12 +6,9 @@ mod listings;
 mod remarks;
 mod show;
 
-use std::{
-    io::IsTerminal,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 pub use args::Args;
 use args::{AddArgs, Command, Format, SearchArgs};
 pub use remarks::remarks;
@@ -19,11 +16,12 @@ use serde::Serialize;
 use serde_json::json;
 use triage_archive::{Answer, Archive, Librarian, Problem, Record, Search};
 use triage_corpus::Corpus;
+use triage_input::Input;
 use triage_report::{Report, Status, count, printable};
 use triage_rules::Known;
 use triage_scan::Excerpt;
 
-use crate::output;
+use crate::{output, triage};
 
 pub fn run(corpus: &Corpus, args: &Args, folder: Option<&Path>) -> anyhow::Result<u8> {
     let archive = &Archive::at(folder)?;
@@ -59,38 +57,26 @@ pub fn run(corpus: &Corpus, args: &Args, folder: Option<&Path>) -> anyhow::Resul
 }
 
 /// Stores a failure that `run` saw on this host, and returns the id of the job's incident.
-pub fn add_from_run(archive: &Path, excerpts: &[Excerpt], report: &Report) -> anyhow::Result<String> {
+pub fn add_from_run(archive: &Path, input: &Input, report: &Report) -> anyhow::Result<String> {
     let (failed, hung) = (report.status == Status::Failed, report.status == Status::Hung);
     let known = Known { exit_code: failed.then_some(1), hung, attempt: None };
-    let record = Record::new(excerpts.to_vec(), report, known);
+    let record = Record::new(input.excerpts.clone(), &input.files, report, known);
     Ok(Archive::at(Some(archive))?.add_from_run(record)?.to_string())
 }
 
-fn triage(corpus: &Corpus, paths: &[PathBuf], known: Known) -> anyhow::Result<(Report, Vec<Excerpt>)> {
-    let excerpts = triage_input::read(corpus, paths);
-    let problems: Vec<_> = excerpts
-        .iter()
-        .filter_map(|file| Some(Problem { file: file.path.clone(), reason: file.problem.clone()? }))
-        .collect();
-    if excerpts.iter().all(|excerpt| excerpt.line_count == 0 && excerpt.dump.is_none()) {
-        bail!(
-            "no readable input{}",
-            problems.iter().take(10).map(|problem| format!("\n  {problem}")).collect::<String>()
-        );
-    }
-    warn_of(&problems);
-    Ok((triage_rules::diagnose(corpus, &excerpts, known)?, excerpts))
+fn diagnose(corpus: &Corpus, paths: &[PathBuf], known: Known) -> anyhow::Result<(Report, Input)> {
+    let input = triage::read(corpus, paths)?;
+    let problem = |file: &Excerpt| Some(Problem { file: file.path.clone(), reason: file.problem.clone()? });
+    warn_of(&input.excerpts.iter().filter_map(problem).collect::<Vec<_>>());
+    ensure!(input.excerpts.iter().any(|file| file.line_count > 0 || file.dump.is_some()), "the logs are empty");
+    Ok((triage_rules::diagnose(corpus, &input.excerpts, known)?, input))
 }
 
 fn add(corpus: &Corpus, archive: &Archive, args: &AddArgs) -> anyhow::Result<()> {
-    let piped = [PathBuf::from("-")];
-    ensure!(
-        !args.paths.is_empty() || !std::io::stdin().is_terminal(),
-        "name the job's logs, as in `nccl-triage archive add logs/`"
-    );
+    let paths = triage::named_or_piped(&args.paths, "`nccl-triage archive add logs/`")?;
     let known = Known { exit_code: args.exit_code, hung: args.hung, attempt: args.attempt };
-    let (report, excerpts) = triage(corpus, if args.paths.is_empty() { &piped } else { &args.paths }, known)?;
-    let mut record = Record::new(excerpts, &report, known).with_tags(&args.tags);
+    let (report, input) = diagnose(corpus, &paths, known)?;
+    let mut record = Record::new(input.excerpts, &input.files, &report, known).with_tags(&args.tags);
     record.job_id = args.job_id.clone().or(record.job_id);
     record.time = args.time.unwrap_or(record.time);
     let added = archive.add(&record)?;
@@ -100,6 +86,7 @@ fn add(corpus: &Corpus, archive: &Archive, args: &AddArgs) -> anyhow::Result<()>
     let cause = report.verdict.as_ref().map(|verdict| &verdict.cause);
     let what = match &report.verdict {
         Some(verdict) => format!("{}: {}", verdict.cause, verdict.summary),
+        None if report.status == Status::Inconclusive => "inconclusive: these logs do not show how the job went".into(),
         None => format!("{}: these logs show no failure", report.status),
     };
     let text =
@@ -113,10 +100,10 @@ fn add(corpus: &Corpus, archive: &Archive, args: &AddArgs) -> anyhow::Result<()>
 
 fn search(librarian: &Librarian, args: &SearchArgs) -> anyhow::Result<()> {
     let text = args.query.iter().chain(&args.more).map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
-    let like = (!args.like.is_empty()).then(|| triage(librarian.corpus, &args.like, Known::default())).transpose()?;
+    let like = (!args.like.is_empty()).then(|| diagnose(librarian.corpus, &args.like, Known::default())).transpose()?;
     let Answer { value: found, skipped } = librarian.search(&Search {
         text: &text,
-        like: like.as_ref().map(|(report, excerpts)| (report, &excerpts[..])),
+        like: like.as_ref().map(|(report, input)| (report, &input.excerpts[..])),
         since: args.since,
         unresolved: args.unresolved,
         limit: args.limit,

@@ -30,6 +30,11 @@ pub enum Format {
 }
 
 impl Format {
+    /// Whether it has a place for what the archive remembers.
+    pub fn shows_remarks(self) -> bool {
+        matches!(self, Self::Text | Self::Junit)
+    }
+
     /// For the name of a file in this format.
     pub fn extension(self) -> &'static str {
         match self {

@@ -114,7 +114,7 @@ fn diagnose(corpus: &Corpus, paths: &[PathBuf]) -> anyhow::Result<Option<Report>
     if paths.is_empty() {
         return Ok(None);
     }
-    let excerpts = crate::triage::read(corpus, paths)?;
+    let excerpts = crate::triage::read(corpus, paths)?.excerpts;
     Ok(Some(triage_rules::diagnose(corpus, &excerpts, Known::default())?))
 }
 

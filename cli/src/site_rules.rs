@@ -9,6 +9,7 @@ use walkdir::WalkDir;
 pub fn corpus(folders: &[PathBuf]) -> anyhow::Result<Corpus> {
     let mut files = Vec::new();
     for folder in folders {
+        folder.metadata().with_context(|| format!("cannot read the rules in {}", folder.display()))?;
         let before = files.len();
         for entry in WalkDir::new(folder).follow_links(true).sort_by_file_name() {
             let path = entry?.into_path();

@@ -1,12 +1,15 @@
 //! The main command: from paths to a report.
 
 use std::{
-    io::IsTerminal,
+    fs::File,
+    io,
+    os::{fd::AsFd, unix::fs::FileTypeExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{bail, ensure};
 use triage_corpus::Corpus;
+use triage_input::Input;
 use triage_job::Job;
 use triage_report::{Action, Report, Status, text};
 use triage_rules::Known;
@@ -59,26 +62,21 @@ pub struct Args {
 }
 
 pub fn run(corpus: &Corpus, args: &Args, archive: Option<&Path>) -> anyhow::Result<u8> {
-    let piped = [PathBuf::from("-")];
-    ensure!(
-        !args.paths.is_empty() || !std::io::stdin().is_terminal(),
-        "name the job's logs, as in `nccl-triage logs/*.log`, or see --help"
-    );
+    let paths = &named_or_piped(&args.paths, "`nccl-triage logs/*.log`, or see --help")?;
     ensure!(
         !args.anonymize || args.format != output::Format::Exclude,
         "a scheduler cannot exclude an alias: leave out --anonymize for --format exclude"
     );
-    let paths = if args.paths.is_empty() { &piped } else { &args.paths[..] };
     output::check_target(args.output.as_deref(), args.format, paths)?;
-    let excerpts = read(corpus, paths)?;
+    let excerpts = read(corpus, paths)?.excerpts;
     let known = Known { exit_code: args.exit_code, hung: args.hung, attempt: args.attempt };
     let mut report = triage_rules::diagnose(corpus, &excerpts, known)?;
     let mut options = text::Options { verbose: args.verbose, ..text::Options::default() };
     if args.anonymize {
         anonymize(&mut report, corpus, &excerpts);
-    } else {
+    } else if args.format.shows_remarks() {
         // These quote people's notes and other jobs, whose names the report does not know.
-        options.extra_rows = archive::remarks(archive, &report, &excerpts);
+        options.extra_rows = archive::remarks(archive, &report);
     }
     output::write(&output::render(&report, args.format, &options)?, args.output.as_deref())?;
     if args.format == output::Format::Github {
@@ -92,15 +90,28 @@ pub fn run(corpus: &Corpus, args: &Args, archive: Option<&Path>) -> anyhow::Resu
     })
 }
 
-/// The excerpts of `paths`, of which at least one could be read.
-pub fn read(corpus: &Corpus, paths: &[PathBuf]) -> anyhow::Result<Vec<Excerpt>> {
-    let excerpts = triage_input::read(corpus, paths);
-    if excerpts.iter().all(|excerpt| excerpt.problem.is_some() && excerpt.line_count == 0) {
-        let problem =
-            |excerpt: &Excerpt| format!("\n  {}: {}", excerpt.path, excerpt.problem.as_deref().unwrap_or_default());
-        bail!("no readable input{}", excerpts.iter().take(10).map(problem).collect::<String>());
+/// With no paths, standard input, unless that is a terminal or `/dev/null`.
+pub fn named_or_piped(paths: &[PathBuf], example: &str) -> anyhow::Result<Vec<PathBuf>> {
+    if !paths.is_empty() {
+        return Ok(paths.to_vec());
     }
-    Ok(excerpts)
+    let stdin = io::stdin().as_fd().try_clone_to_owned().and_then(|stdin| File::from(stdin).metadata());
+    ensure!(!stdin.is_ok_and(|stdin| stdin.file_type().is_char_device()), "name the job's logs, as in {example}");
+    Ok(vec!["-".into()])
+}
+
+/// Reads `paths`, of which at least one must be readable.
+pub fn read(corpus: &Corpus, paths: &[PathBuf]) -> anyhow::Result<Input> {
+    let input = Input::read(corpus, paths);
+    if input.excerpts.iter().all(|excerpt| excerpt.problem.is_some() && excerpt.line_count == 0) {
+        let problem = |file: &Excerpt| format!("{}: {}", file.path, file.problem.as_deref().unwrap_or_default());
+        let mut reasons: Vec<_> = input.excerpts.iter().take(10).map(problem).collect();
+        if reasons.is_empty() {
+            reasons.extend(paths.iter().take(10).map(|path| format!("{}: it holds no logs", path.display())));
+        }
+        bail!("no readable input\n  {}", reasons.join("\n  "));
+    }
+    Ok(input)
 }
 
 /// The report lists the hosts of one attempt, and its summaries of the others name theirs too.

@@ -9,6 +9,7 @@ mod stream;
 mod walk;
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     io::{self, Read},
     path::PathBuf,
@@ -34,7 +35,22 @@ pub const REPORT_PREFIX: &str = "nccl-triage-report";
 
 /// An excerpt for each file, which says so if the file could not be read.
 pub fn read(corpus: &Corpus, paths: &[PathBuf]) -> Vec<Excerpt> {
-    digest::merge(find(corpus, paths))
+    Input::read(corpus, paths).excerpts
+}
+
+/// What was read, for a caller that goes back to the files.
+pub struct Input {
+    pub excerpts: Vec<Excerpt>,
+    /// The files on disk. An excerpt's own path may come from a digest or a bundle, and is then only a name.
+    pub files: BTreeSet<PathBuf>,
+}
+
+impl Input {
+    pub fn read(corpus: &Corpus, paths: &[PathBuf]) -> Self {
+        let mut found = find(corpus, paths);
+        let files = found.iter_mut().filter_map(|found| found.file.take()).collect();
+        Self { excerpts: digest::merge(found), files }
+    }
 }
 
 fn find(corpus: &Corpus, paths: &[PathBuf]) -> Vec<Found> {

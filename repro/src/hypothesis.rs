@@ -13,6 +13,8 @@ pub(crate) struct Hypothesis {
     pub summary: Option<String>,
     /// It hung, or PyTorch's watchdog ended a hang.
     pub hung: bool,
+    /// Its logs show neither a failure nor the lack of one.
+    pub inconclusive: bool,
     /// The values that most hosts logged.
     pub settings: Settings,
     /// The settings of each host that logged others.
@@ -30,6 +32,7 @@ impl Hypothesis {
         let cause = verdict.map(|verdict| verdict.cause.clone());
         let mut job = Self {
             hung: report.status == Status::Hung || cause.as_deref() == Some("collective.timeout"),
+            inconclusive: report.status == Status::Inconclusive,
             cause,
             summary: verdict.map(|verdict| verdict.summary.clone()),
             hosts: report.job.placement.keys().cloned().collect(),
@@ -51,6 +54,11 @@ impl Hypothesis {
         }
         job.fixes = verdict.map(fixes).unwrap_or_default();
         job
+    }
+
+    /// What logs without a cause show.
+    pub(crate) fn no_cause(&self) -> &'static str {
+        if self.inconclusive { "logs do not show how the job went" } else { "logs show no failure" }
     }
 
     fn note_exception(&mut self, name: &str, value: &str, hosts: &str) {

@@ -56,7 +56,7 @@ impl Plan {
         let cause = job.cause.as_deref();
         let summary = match (cause.zip(job.summary.as_ref()), report) {
             (Some((cause, summary)), _) => format!("test {cause}: {summary}"),
-            (None, Some(_)) => "these logs show no failure, so check the hosts under the job's settings".to_owned(),
+            (None, Some(_)) => format!("these {}, so check the hosts under the job's settings", job.no_cause()),
             (None, None) => "check the hosts before a job".to_owned(),
         };
         let notes = [

@@ -63,8 +63,8 @@ pub(crate) fn judge(
         Some(Hypothesis { cause: Some(cause), .. }) => {
             (Outcome::DifferentFailure, format!("{}, but not as your job did ({cause})", first.result.verb()))
         }
-        Some(_) => {
-            (Outcome::DifferentFailure, format!("{}, though your job's logs show no failure", first.result.verb()))
+        Some(job) => {
+            (Outcome::DifferentFailure, format!("{}, though your job's {}", first.result.verb(), job.no_cause()))
         }
         None => (Outcome::Failed, first.account().to_owned()),
     };

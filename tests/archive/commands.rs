@@ -157,3 +157,24 @@ fn stats_count_gpus_and_nics() {
     let text = site.text(&["archive", "stats"]);
     assert!(text.contains("gpu-1 mlx5_3 2") && text.contains("gpu-2 GPU 5 2"), "{text}");
 }
+
+#[test]
+fn a_path_in_a_digest_is_only_a_name() {
+    let site = Site::new();
+    let (log, digest) = (site.job(1), site.path("job.digest").display().to_string());
+    site.output(&["digest", "-o", &digest, &log]);
+    site.write("jobs/1.log", "something else\n");
+    fs::File::open(&log).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let record: serde_json::Value =
+        serde_json::from_slice(&fs::read(site.record(&site.add(&[&digest]))).unwrap()).unwrap();
+    assert!(record["checksum"].is_null() && !record["time"].as_str().unwrap().starts_with("1970"), "{record}");
+}
+
+#[test]
+fn logs_that_say_nothing_are_not_called_free_of_failure() {
+    let site = Site::new();
+    let log = site.write("list", "a shopping list\n");
+    for command in [["archive", "add"], ["repro", "--plan"]] {
+        assert!(site.text(&[command[0], command[1], &log]).contains("these logs do not show how the job went"));
+    }
+}

@@ -67,6 +67,7 @@ fn a_broken_archive_never_stops_a_triage() {
     fs::remove_dir_all(site.path("archive")).unwrap();
     site.write("archive", "not a folder");
     assert!(unchanged().contains("the archive was not consulted"));
+    assert_eq!(stderr(&site.output(&[EXAMPLE, "--format", "json"])), "", "it has no place for remarks");
 }
 
 #[test]

@@ -15,7 +15,6 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use triage_archive::{Archive, Memory};
 use triage_report::{Report, shorten};
-use triage_scan::Excerpt;
 
 use super::{dates, warn};
 
@@ -25,7 +24,7 @@ const DEADLINE: Duration = Duration::from_secs(3);
 const WEEK: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// What the archive remembers of failures like this one, as rows for the text report.
-pub fn remarks(folder: Option<&Path>, report: &Report, _: &[Excerpt]) -> Vec<(String, String)> {
+pub fn remarks(folder: Option<&Path>, report: &Report) -> Vec<(String, String)> {
     let Some(archive) = Archive::at(folder).ok().filter(|_| report.verdict.is_some()) else { return Vec::new() };
     let ((sender, receiver), report) = (mpsc::channel(), report.clone());
     let _ = thread::Builder::new().spawn(move || sender.send(recall(&archive, &report)).is_ok());

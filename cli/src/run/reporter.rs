@@ -9,6 +9,7 @@ use std::{
 use anyhow::Context;
 use clap::ValueEnum;
 use triage_corpus::Corpus;
+use triage_input::Input;
 use triage_parser::dump::Dump;
 use triage_report::{Report, Status, text};
 use triage_rules::Known;
@@ -36,7 +37,7 @@ pub struct Reporter<'a> {
 
 pub struct Diagnosis {
     report: Report,
-    excerpts: Vec<Excerpt>,
+    input: Input,
     options: text::Options,
 }
 
@@ -49,7 +50,7 @@ impl Diagnosis {
             || job.launcher.is_some()
             || !job.nccl_versions.is_empty()
             || families.any(|family| DISTRIBUTED.contains(&family))
-            || self.excerpts.iter().flat_map(|excerpt| &excerpt.lines).any(|line| speaks_of_nccl(&line.text))
+            || self.input.excerpts.iter().flat_map(|excerpt| &excerpt.lines).any(|line| speaks_of_nccl(&line.text))
     }
 }
 
@@ -91,8 +92,9 @@ impl Reporter<'_> {
             paths.extend(self.settings.users_dumps());
             paths.extend(peers.iter().cloned());
         }
-        let mut excerpts = triage_input::read(self.corpus, &paths);
+        let Input { mut excerpts, mut files } = Input::read(self.corpus, &paths);
         excerpts.push(output);
+        files.extend(recording.path);
 
         let mut report = triage_rules::diagnose(self.corpus, &excerpts, known)?;
         if blames_unseen_ranks(&report) && excerpts.iter().any(is_flight_dump) {
@@ -100,7 +102,7 @@ impl Reporter<'_> {
             excerpts.retain(|excerpt| !is_flight_dump(excerpt));
             report = triage_rules::diagnose(self.corpus, &excerpts, known)?;
         }
-        let remarks = guarded(|| Ok(archive::remarks(self.archive, &report, &excerpts)));
+        let remarks = guarded(|| Ok(archive::remarks(self.archive, &report)));
         let mut options = text::Options { extra_rows: remarks.unwrap_or_default(), ..text::Options::default() };
         if let Some(folder) = self.folder.filter(|_| !peers.is_empty()) {
             let seen =
@@ -109,7 +111,7 @@ impl Reporter<'_> {
             let text = format!("{seen}; for the whole job, run: nccl-triage{hung} {}", folder.root().display());
             options.extra_rows.push(("partial".into(), text));
         }
-        Ok(Diagnosis { report, excerpts, options })
+        Ok(Diagnosis { report, input: Input { excerpts, files }, options })
     }
 
     /// For a job that is still running and may yet succeed, so its standard output stays its own.
@@ -130,7 +132,7 @@ impl Reporter<'_> {
         self.save(diagnosis);
         output::append_step_summary(&diagnosis.report);
         if let Some(folder) = self.archive {
-            let id = archive::add_from_run(folder, &diagnosis.excerpts, &diagnosis.report);
+            let id = archive::add_from_run(folder, &diagnosis.input, &diagnosis.report);
             say(&format!("archived as {}", id.context("the incident is not archived")?));
         }
         Ok(())
