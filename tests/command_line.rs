@@ -95,3 +95,11 @@ fn input_that_is_missing_is_explained() {
         );
     }
 }
+
+#[test]
+fn an_empty_variable_is_an_unset_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut run = triage();
+    run.current_dir(&folder).env("NCCL_TRIAGE_ARCHIVE", "").env("NCCL_TRIAGE_RULES", "");
+    run.args(["run", "--", "echo", "started"]).assert().code(0).stdout("started\n").stderr("");
+}

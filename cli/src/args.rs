@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{
+    Parser, Subcommand, ValueHint,
+    builder::{OsStringValueParser, TypedValueParser},
+};
 
 use crate::{archive, digest, explain, manual, repro, run, triage};
 
@@ -17,12 +20,27 @@ pub struct Cli {
     pub triage: triage::Args,
 
     /// Add the rules in this folder's .toml files
-    #[arg(long, value_name = "DIR", global = true, env = "NCCL_TRIAGE_RULES")]
+    #[arg(long, value_name = "DIR", global = true, env = "NCCL_TRIAGE_RULES", value_parser = any_path(), value_hint = ValueHint::DirPath)]
     pub rules: Vec<PathBuf>,
 
     /// The archive of incidents [default: in the user's data folder]
-    #[arg(long, value_name = "DIR", global = true, env = "NCCL_TRIAGE_ARCHIVE")]
+    #[arg(long, value_name = "DIR", global = true, env = "NCCL_TRIAGE_ARCHIVE", value_parser = any_path(), value_hint = ValueHint::DirPath)]
     pub archive: Option<PathBuf>,
+}
+
+impl Cli {
+    /// An empty variable is an unset one, as a job template or a CI system means it.
+    pub fn read() -> Self {
+        let mut cli = Self::parse();
+        cli.rules.retain(|folder| !folder.as_os_str().is_empty());
+        cli.archive.take_if(|folder| folder.as_os_str().is_empty());
+        cli
+    }
+}
+
+/// clap's own parser of paths refuses an empty one.
+fn any_path() -> impl TypedValueParser<Value = PathBuf> {
+    OsStringValueParser::new().map(PathBuf::from)
 }
 
 #[derive(Subcommand)]

@@ -13,15 +13,13 @@ mod triage;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::args::{Cli, Command};
 
 /// For bad usage, no readable input and an inconclusive report.
 const COULD_NOT_TELL: u8 = 2;
 
 fn main() -> ExitCode {
-    match dispatch(Cli::parse()) {
+    match dispatch(Cli::read()) {
         Ok(code) => ExitCode::from(code),
         Err(error) => {
             eprintln!(
