@@ -103,3 +103,14 @@ fn an_empty_variable_is_an_unset_one() {
     run.current_dir(&folder).env("NCCL_TRIAGE_ARCHIVE", "").env("NCCL_TRIAGE_RULES", "");
     run.args(["run", "--", "echo", "started"]).assert().code(0).stdout("started\n").stderr("");
 }
+
+#[test]
+fn bash_completes_after_a_command() {
+    let script = r#"eval "$("$0" manual bash)"; read -a COMP_WORDS <<<"nccl-triage $1"; COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+        _nccl__triage nccl-triage "${COMP_WORDS[COMP_CWORD]}" "${COMP_WORDS[COMP_CWORD - 1]}"; echo "${COMPREPLY[@]}""#;
+    for (typed, word) in
+        [("dig", "digest"), ("run --st", "--stall"), ("archive li", "list"), ("archive list --un", "--unresolved")]
+    {
+        assert_cmd::Command::new("bash").args(["-c", script, BINARY, typed]).assert().stdout(format!("{word}\n"));
+    }
+}

@@ -37,7 +37,11 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
             command.build();
             man_page(&command, &mut text)?;
         }
-        What::Bash => generate(Shell::Bash, &mut command, name, &mut text),
+        What::Bash => {
+            generate(Shell::Bash, &mut command, name, &mut text);
+            // clap_complete 4.6 spells a hyphen in the program's name one way in `cmd` and another in its cases.
+            text = String::from_utf8(text)?.replace("nccl__subcmd__triage", "nccl__triage").into_bytes();
+        }
         What::Zsh => generate(Shell::Zsh, &mut command, name, &mut text),
         What::Fish => generate(Shell::Fish, &mut command, name, &mut text),
     }

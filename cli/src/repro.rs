@@ -31,6 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
     timeout: Duration,
 
+    /// The form of the result or the plan
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 

@@ -27,9 +27,7 @@ const NOT_FOUND: u8 = 127;
 const DEFAULT_PARENT: &str = "nccl-triage-runs";
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Exit status: the command's, 128 + N if signal N ended it, or 124 if it was killed for a stall."
-)]
+#[command(override_usage = "nccl-triage run [OPTIONS] -- <COMMAND>...", after_help = AFTER_HELP)]
 pub struct Args {
     /// Where logs, dumps and reports go. All hosts of a job can share it [default: a new folder in ./nccl-triage-runs]
     #[arg(long, value_name = "DIR")]
@@ -51,6 +49,12 @@ pub struct Args {
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
+
+const AFTER_HELP: &str = "\
+Example:
+  nccl-triage run --report-dir triage --stall 10m -- torchrun --nproc-per-node=8 train.py
+
+Exit status: the command's, 128 + N if signal N ended it, or 124 if it was killed for a stall.";
 
 fn duration(text: &str) -> anyhow::Result<Duration> {
     let seconds = if text.parse::<f64>().is_ok() { "s" } else { "" };

@@ -17,6 +17,7 @@ pub enum Command {
     /// Triage a job's logs and store the incident
     Add(AddArgs),
     /// Find incidents by words, by a pasted line or by their likeness to a job's logs
+    #[command(visible_alias = "list")]
     Search(SearchArgs),
     /// Print an incident's report and notes
     Show(show::Args),
@@ -145,6 +146,6 @@ Filters:
   host:NAME (was in the job)   culprit:NAME (was at fault)
 
 Examples:
-  nccl-triage archive search docker bridge nccl:2.21 --since 30d
+  nccl-triage archive search bridge nccl:2.27 --since 30d
   nccl-triage archive search 'NCCL WARN NET/IB : Got completion from peer 10.0.0.7<4021> with status=12'
   nccl-triage archive search --like logs/";
