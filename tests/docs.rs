@@ -6,6 +6,12 @@ use triage_corpus::{Corpus, FixKind, Role, unfilled};
 
 use crate::support::root;
 
+/// Markdown would take `<host>` for HTML, and hide it.
+fn outside_code_escaped(text: &str) -> String {
+    let escape = |(place, part): (usize, &str)| if place % 2 == 0 { part.replace('<', "\\<") } else { part.to_owned() };
+    text.split('`').enumerate().map(escape).collect::<Vec<_>>().join("`")
+}
+
 fn causes_page() -> Result<String, std::fmt::Error> {
     let corpus = Corpus::built_in();
     let mut causes: Vec<_> = corpus.causes().iter().collect();
@@ -24,7 +30,7 @@ fn causes_page() -> Result<String, std::fmt::Error> {
             let label = if fix.kind == FixKind::Workaround { "Workaround: " } else { "" };
             let command = fix.command.clone().or((!fix.set.is_empty()).then(|| fix.set.join(" ")));
             let command = command.map_or(".".into(), |command| format!(": `{}`", unfilled(&command)));
-            writeln!(page, "- {label}{}{command}", unfilled(&fix.text))?;
+            writeln!(page, "- {label}{}{command}", outside_code_escaped(&unfilled(&fix.text)))?;
         }
         let rules = corpus
             .rules()
