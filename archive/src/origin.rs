@@ -30,7 +30,7 @@ fn lines(excerpts: &[Excerpt]) -> impl Iterator<Item = &str> {
 }
 
 pub(crate) fn this_host() -> Option<String> {
-    Some(fs::read_to_string("/proc/sys/kernel/hostname").ok()?.trim().to_owned())
+    nix::unistd::gethostname().ok()?.into_string().ok()
 }
 
 /// The last time stamp in the lines, or else the time of the newest file, or else now.

@@ -3,6 +3,7 @@
 mod archive;
 mod args;
 mod digest;
+mod duration;
 mod explain;
 mod manual;
 mod output;

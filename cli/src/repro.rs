@@ -4,10 +4,10 @@ use std::{path::PathBuf, time::Duration};
 
 use triage_corpus::Corpus;
 use triage_report::Report;
-use triage_repro::{Local, Manual, Options, Outcome, Plan, Role, Summary, duration};
+use triage_repro::{Local, Manual, Options, Outcome, Plan, Role, Summary};
 use triage_rules::Known;
 
-use crate::{COULD_NOT_TELL, output};
+use crate::{COULD_NOT_TELL, duration, output};
 
 /// Hosts start at different times, however short the runs are.
 const LEAST_JOIN_TIME: Duration = Duration::from_secs(20);
@@ -28,7 +28,7 @@ pub struct Args {
     nccl: Option<PathBuf>,
 
     /// The time after which a run counts as hung
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration::under_a_day)]
     timeout: Duration,
 
     /// The form of the result or the plan
@@ -60,7 +60,7 @@ pub struct Args {
     port: Option<u16>,
 
     /// How long to wait for the hosts [default: the timeout, and at least 20s]
-    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = HOSTS)]
+    #[arg(long, value_name = "DURATION", value_parser = duration::under_a_day, help_heading = HOSTS)]
     join_timeout: Option<Duration>,
 
     #[arg(long, hide = true)]

@@ -12,7 +12,6 @@ use std::{
     time::Duration,
 };
 
-use anyhow::ensure;
 use jiff::SignedDuration;
 use triage_corpus::Corpus;
 use triage_rules::Known;
@@ -34,7 +33,7 @@ pub struct Args {
     report_dir: Option<PathBuf>,
 
     /// Report who waits for whom after this long without progress, as in 90s or 10m
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     stall: Option<Duration>,
 
     /// Also kill a stalled job. A checkpoint is silent too, so allow for the longest
@@ -55,13 +54,6 @@ Example:
   nccl-triage run --report-dir triage --stall 10m -- torchrun --nproc-per-node=8 train.py
 
 Exit status: the command's, 128 + N if signal N ended it, or 124 if it was killed for a stall.";
-
-fn duration(text: &str) -> anyhow::Result<Duration> {
-    let seconds = if text.parse::<f64>().is_ok() { "s" } else { "" };
-    let duration: SignedDuration = format!("{text}{seconds}").parse()?;
-    ensure!(duration.is_positive(), "it must be more than zero");
-    Ok(duration.unsigned_abs())
-}
 
 pub fn run(corpus: &Corpus, args: &Args, archive: Option<&Path>) -> anyhow::Result<u8> {
     let local = !triage_watch::leaves_this_host(&args.command);

@@ -31,7 +31,7 @@ impl Report {
 }
 
 /// The name comes from a log, and goes to a shell, to Slurm's list syntax, or with a slash to a file that Slurm opens.
-fn is_plain_name(host: &str) -> bool {
+pub fn is_plain_name(host: &str) -> bool {
     host.starts_with(|c: char| c.is_ascii_alphanumeric())
         && host.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'))
 }

@@ -16,7 +16,9 @@ pub mod text;
 mod unfold;
 
 pub use anonymize::anonymize;
+pub use automation::is_plain_name;
 pub use inert::{printable, shorten};
 pub use model::*;
 pub use rewrite::Field;
 pub use sets::{count, describe, fold_hosts, fold_ranks};
+pub use unfold::unfold_hosts;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use triage_report::{Finding, Report, Status};
 
-use crate::{hostlist, settings::Settings};
+use crate::settings::Settings;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Hypothesis {
@@ -65,9 +65,10 @@ impl Hypothesis {
         if self.settings.get(name).unwrap_or("unset") == value {
             return;
         }
-        let hosts = hostlist::expand(hosts).unwrap_or_default();
+        let hosts = crate::host_list(hosts).unwrap_or_default();
         for host in hosts.iter().filter(|host| self.hosts.binary_search(host).is_ok()) {
-            let own = self.exceptions.entry(hostlist::short(host).to_owned()).or_insert_with(|| self.settings.clone());
+            let own =
+                self.exceptions.entry(triage_job::short_name(host).to_owned()).or_insert_with(|| self.settings.clone());
             own.unset(name);
             if value != "unset" && !own.set(name, value) {
                 self.left_out.insert(name.to_owned());

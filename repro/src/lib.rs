@@ -8,7 +8,6 @@ mod checks;
 mod children;
 mod control;
 mod fleet;
-mod hostlist;
 mod hypothesis;
 mod inquiry;
 mod isolate;
@@ -24,6 +23,7 @@ mod worker;
 
 use std::{path::PathBuf, time::Duration};
 
+use anyhow::Context;
 use triage_corpus::Corpus;
 use triage_report::Report;
 
@@ -77,12 +77,11 @@ pub fn run(
     Ok(summary.outcome)
 }
 
-/// As in `90s` or `2m`. A bare number is seconds.
-pub fn duration(text: &str) -> anyhow::Result<Duration> {
-    let text = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_owned() };
-    let duration: jiff::SignedDuration = text.parse()?;
-    anyhow::ensure!(duration.is_positive() && duration.as_hours() < 24, "it must be above zero and under a day");
-    Ok(duration.unsigned_abs())
+/// The names in a list such as Slurm's, in its order, which says where rank 0 is.
+fn host_list(list: &str) -> anyhow::Result<Vec<String>> {
+    const MAX_HOSTS: usize = 100_000;
+    triage_report::unfold_hosts(list, MAX_HOSTS)
+        .with_context(|| format!("`{list}` is not a list of up to {MAX_HOSTS} hosts"))
 }
 
 /// Progress goes to standard error, whose loss is no reason to stop.

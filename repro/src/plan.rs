@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use serde::Serialize;
-use triage_report::{Report, fold_hosts};
+use triage_report::{Report, fold_hosts, is_plain_name};
 
 use crate::{
     checks::Topic,
@@ -206,13 +206,8 @@ fn launch(report: Option<&Report>, arguments: &[String]) -> Vec<Launch> {
     };
     let job = report.map(|report| &report.job).filter(|job| job.hosts > 1);
     let Some(job) = job else { return vec![line("on the host", "nccl-triage repro".to_owned())] };
-    // A name from a log enters a command only if no shell or option parser can read anything into it.
-    let is_plain = |name: &&str| {
-        name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    };
     let hosts = job.placement.keys().map(String::as_str).collect_vec();
-    let hosts = Some(hosts).filter(|hosts| hosts.len() == job.hosts && hosts.iter().all(is_plain));
+    let hosts = Some(hosts).filter(|hosts| hosts.len() == job.hosts && hosts.iter().all(|host| is_plain_name(host)));
     let (size, gpus) = (job.hosts, job.placement.values().map(Vec::len).max().filter(|gpus| *gpus > 0));
     match (job.launcher.as_deref(), job.platform.as_deref()) {
         (Some("torchrun"), _) => vec![line(

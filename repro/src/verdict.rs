@@ -6,7 +6,6 @@ use triage_report::{count, describe, fold_hosts};
 use crate::{
     checks::Topic,
     fleet::Fleet,
-    hostlist,
     hypothesis::{Hypothesis, is_between_hosts, is_out_of_reach, is_vague},
     inquiry::Findings,
     round::Bench,
@@ -138,7 +137,7 @@ fn notes(fleet: &Fleet, job: Option<&Hypothesis>, steps: &[Step], findings: &Fin
     if first.ranks == 1 {
         notes.push("With one GPU nothing is sent anywhere: this shows only that the driver and NCCL start.".to_owned());
     }
-    let took_part = |name: &&String| fleet.hosts.iter().any(|host| host.name == hostlist::short(name));
+    let took_part = |name: &&String| fleet.hosts.iter().any(|host| host.name == triage_job::short_name(name));
     let untested = names(job.into_iter().flat_map(|job| &job.hosts).filter(|name| !took_part(name)));
     notes.extend((!untested.is_empty()).then(|| format!("The job also ran on {untested}, which this did not test.")));
     if fleet.hosts.len() == 1 {

@@ -46,6 +46,8 @@ fn the_users_debug_level_stands_wherever_it_is_set() {
     assert!(!sets_nccl(&scene, &[("NCCL_CONF_FILE", "site.conf")]));
     fs::rename(scene.path("site.conf"), scene.path(".nccl.conf")).unwrap();
     assert!(!sets_nccl(&scene, &[]));
+    assert!(!sets_nccl(&scene, &[("NCCL_CONF_FILE", "")]));
+    assert!(sets_nccl(&scene, &[("NCCL_CONF_FILE", "/dev/null")]), "NCCL reads it in place of the home folder's");
 }
 
 #[test]

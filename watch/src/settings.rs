@@ -118,12 +118,13 @@ fn first_set(names: [&str; 2]) -> Option<OsString> {
     names.into_iter().find_map(env::var_os)
 }
 
-/// The environment, then each file that some version of NCCL reads. The first to set a name wins.
+/// The environment, then the user's file, then the system's. The first to set a name wins.
 fn nccl_settings() -> HashMap<String, String> {
+    let named = env::var_os("NCCL_CONF_FILE").filter(|file| !file.is_empty());
+    // NCCL takes the home folder from the account, and in some versions from `HOME`.
     let account = User::from_uid(Uid::current()).ok().flatten().map(|user| user.dir);
-    let in_homes =
-        env::var_os("HOME").map(PathBuf::from).into_iter().chain(account).map(|home| home.join(".nccl.conf"));
-    let files = env::var_os("NCCL_CONF_FILE").map(PathBuf::from).into_iter().chain(in_homes);
+    let homes = account.into_iter().chain(env::var_os("HOME").map(PathBuf::from)).filter(|_| named.is_none());
+    let files = named.iter().map(PathBuf::from).chain(homes.map(|home| home.join(".nccl.conf")));
     let mut settings: HashMap<_, _> =
         env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into())).collect();
     for file in files.chain([Path::new("/etc/nccl.conf").to_owned()]) {

@@ -6,7 +6,6 @@ use anyhow::{Context, ensure};
 use sha2::{Digest, Sha256};
 
 use super::{secret, variable};
-use crate::hostlist;
 
 const PORT: u16 = 29_477;
 
@@ -77,7 +76,7 @@ impl Role {
         let (size, names) = match manual.hosts.as_deref().map(|hosts| (hosts.parse(), hosts)) {
             None => (None, Vec::new()),
             Some((Ok(size), _)) => (Some(size), Vec::new()),
-            Some((_, list)) => (None, hostlist::expand(list)?),
+            Some((_, list)) => (None, crate::host_list(list)?),
         };
         if let Some(launch) = launch {
             ensure!(manual.listen.is_none(), "under a launcher its first task listens, so leave out --listen");
@@ -118,7 +117,7 @@ fn launch(get: &dyn Fn(&str) -> Option<String>) -> anyhow::Result<Option<Launch>
         Some(Launch { task: get(task)?.parse().ok()?, tasks: get(tasks)?.parse().ok()?, ..Launch::default() })
     };
     let first_of = |names: &[&str]| names.iter().find_map(|name| get(name));
-    let hosts = |name| hostlist::expand(&get(name).unwrap_or_default()).context(name);
+    let hosts = |name| crate::host_list(&get(name).unwrap_or_default()).context(name);
     let torch = numbers("RANK", "WORLD_SIZE").zip(get("MASTER_ADDR")).map(|(launch, address)| Launch {
         job: format!("torch {}", get("MASTER_PORT").unwrap_or_default()),
         leader: vec![address],

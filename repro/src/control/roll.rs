@@ -7,7 +7,7 @@ use itertools::Itertools;
 use triage_report::{count, describe, fold_hosts, fold_ranks};
 
 use super::{Hello, launcher::Meeting, secret};
-use crate::hostlist::short;
+use triage_job::short_name;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Absence {
@@ -32,9 +32,9 @@ pub(crate) fn call(
 ) -> Option<Absence> {
     let lacking = size.checked_sub(came.len()).filter(|lacking| *lacking > 0)?;
     let names = if meeting.names.is_empty() { job_hosts } else { &meeting.names };
-    let known: BTreeSet<_> = names.iter().map(|name| short(name)).collect();
+    let known: BTreeSet<_> = names.iter().map(|name| short_name(name)).collect();
     let name_of = |hello: &&Hello| {
-        [hello.node.as_deref(), Some(&hello.host)].into_iter().flatten().find_map(|name| known.get(short(name)))
+        [hello.node.as_deref(), Some(&hello.host)].into_iter().flatten().find_map(|name| known.get(short_name(name)))
     };
     // The list says who is missing only if it is a list of these hosts.
     let present: Option<BTreeSet<_>> = came.iter().map(name_of).map(Option::<&&str>::copied).collect();
