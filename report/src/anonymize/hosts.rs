@@ -10,7 +10,7 @@ use itertools::Itertools;
 use regex::{Captures, Regex};
 
 use super::replace_names;
-use crate::{fold_hosts, unfold};
+use crate::{fold_hosts, unfold, unfold_hosts};
 
 /// Where a line shows that a word is a host's name.
 const PLACES: &[&str] = &[
@@ -30,14 +30,20 @@ const PLACES: &[&str] = &[
     r#"(?i:\b(?:host|hostname|node|nodename|nodelist|master_addr|rdzv.endpoint)['"]? *[=:] *['"]?)NAME"#,
     r"The node 'NAME_\d+_\d+'",
     // A full name, and one that spells an address.
-    r"\b([\w-]+(?:\.[\w-]+)*\.(?:com|net|org|edu|gov|mil|io|ai|cloud|local|localdomain|internal|lan|corp|cluster|svc|ch|de|eu|fr|uk|cn|jp|kr|ca|au|fi|se|nl|it|es))(?:$|[^\w.(]|\.(?:$|\s))",
+    r"\b([\w-]+(?:\.[\w-]+)*\.(?:com|net|org|edu|gov|mil|io|ai|cloud|local|localdomain|internal|lan|corp|cluster|svc|ch|de|eu|fr|uk|cn|jp|kr|ca|au|fi|se|nl|it|es|(?:ac|co|com|edu|gov|net|org)\.[a-z]{2}))(?:$|[^\w.(]|\.(?:$|\s))",
     r"\b((?:ip|ec2)(?:-\d+){4})",
 ];
+const OTHER: &str = "other-host";
 /// Not names, or the same everywhere.
 const PUBLIC: &[&str] = &["localhost", "none", "null", "unknown", "pytorch.org", "github.com", "docs.nvidia.com"];
 /// The places above also match `socket.cpp:1024`.
 const FILE_TYPES: &[&str] =
     &["py", "cc", "cpp", "c", "h", "hpp", "cu", "cuh", "so", "log", "out", "err", "txt", "json", "gz"];
+/// With those and numbers, what follows a host in a file's name. Any other word there may be its domain.
+const NAME_ENDINGS: &[&str] =
+    &["stdout", "stderr", "jsonl", "digest", "pkl", "tar", "tgz", "zip", "xz", "zst", "bz", "rank", "pid", "e", "o"];
+/// A set in a log's text may name so many hosts beyond the job's before it is no longer spelt out.
+const MAX_SIBLINGS: usize = 256;
 
 static NAMED: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     let regex = |place: &&str| {
@@ -45,8 +51,11 @@ static NAMED: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     };
     PLACES.iter().map(regex).collect::<Result<_, _>>().expect("the patterns are valid")
 });
-static FOLDED: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"([[:word:].-]+)\[([0-9]+[,-][0-9,-]*)(…?)\]").expect("the pattern is valid"));
+static FOLDED: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"([[:word:].-]+)\[([0-9]+[,-][0-9,-]*)(…?)\]((?:\.[[:word:]-]+)*)").expect("the pattern is valid")
+});
+static DOTTED: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"[[:alnum:]-]+(?:\.[[:alnum:]-]+)+").expect("the pattern is valid"));
 
 pub(super) struct Hosts {
     /// By lowercase name.
@@ -70,6 +79,31 @@ fn is_private_name(name: &str) -> bool {
         && name.rsplit_once('.').is_none_or(|(_, ending)| !FILE_TYPES.contains(&ending))
 }
 
+/// How much of `lab.example.at.4121.log`, which follows a host and a dot, is the domain.
+fn domain_length(labels: &str) -> usize {
+    let ends_file_name = |label: &str| {
+        let word = label.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default().to_lowercase();
+        word.is_empty() || FILE_TYPES.contains(&&*word) || NAME_ENDINGS.contains(&&*word)
+    };
+    let ending: usize = labels.rsplit('.').take_while(|label| ends_file_name(label)).map(|label| label.len() + 1).sum();
+    labels.len().saturating_sub(ending)
+}
+
+/// The names that end in a domain of the job's hosts, and those domains themselves.
+fn in_own_domains(known: &BTreeSet<String>, texts: &[String]) -> Vec<String> {
+    let names = texts.iter().flat_map(|text| DOTTED.find_iter(text)).map(|name| name.as_str().to_lowercase());
+    let names: BTreeSet<_> = names.map(|name| name[..domain_length(&name)].to_owned()).collect();
+    let full = names.iter().chain(known).filter_map(|name| {
+        name.split_once('.')
+            .filter(|(host, domain)| domain.contains('.') && (known.contains(*host) || known.contains(name)))
+    });
+    let domains: HashSet<_> = full.map(|(_, domain)| domain).collect();
+    let is_inside = |name: &&String| {
+        domains.contains(name.as_str()) || name.match_indices('.').any(|(at, _)| domains.contains(&name[at + 1..]))
+    };
+    names.iter().filter(is_inside).cloned().collect()
+}
+
 /// The job's hosts are numbered first and in order, so that a run of them stays a run.
 impl Hosts {
     pub(super) fn new(known: Vec<String>, texts: &[String]) -> Self {
@@ -82,7 +116,7 @@ impl Hosts {
         let stems = stems.filter(|stem| stem.contains(char::is_alphabetic)).collect();
         let found = texts.iter().flat_map(|text| NAMED.iter().flat_map(|place| place.captures_iter(text)));
         let found = found.map(|found| found[1].to_lowercase()).filter(|name| is_private_name(name));
-        let found: BTreeSet<_> = found.collect();
+        let found: BTreeSet<_> = found.chain(in_own_domains(&known, texts)).collect();
 
         // `gpu-07.example.org` is `gpu-07`.
         let short = |name: &str| {
@@ -101,10 +135,15 @@ impl Hosts {
         Self { aliases, stems }
     }
 
+    /// A host's domain goes with it, whatever that ends in.
     fn find(&self, name: &str) -> Option<String> {
         let name = name.to_lowercase();
-        let is_sibling = || stem(&name).len() < name.len() && self.stems.contains(stem(&name));
-        self.aliases.get(&name).cloned().or_else(|| is_sibling().then(|| "other-host".to_owned()))
+        let exactly = |name: &str| {
+            let is_sibling = || stem(name).len() < name.len() && self.stems.contains(stem(name));
+            self.aliases.get(name).cloned().or_else(|| is_sibling().then(|| OTHER.to_owned()))
+        };
+        let host = || name.split_once('.').filter(|(_, rest)| domain_length(rest) == rest.len()).map(|(host, _)| host);
+        exactly(&name).or_else(|| exactly(host()?))
     }
 
     pub(super) fn alias(&self, name: &str) -> String {
@@ -112,7 +151,11 @@ impl Hosts {
     }
 
     pub(super) fn alias_set(&self, set: &str) -> String {
-        fold_hosts(unfold::hosts(set).iter().map(|name| self.alias(name)).collect_vec().iter().map(String::as_str))
+        self.alias_all(&unfold::hosts(set))
+    }
+
+    fn alias_all(&self, names: &[String]) -> String {
+        fold_hosts(names.iter().map(|name| self.alias(name)).collect_vec().iter().map(String::as_str))
     }
 
     pub(super) fn replace(&self, text: &str) -> String {
@@ -128,7 +171,12 @@ impl Hosts {
     }
 
     fn folded(&self, set: &Captures) -> String {
-        self.alias_set(&format!("{}[{}]", &set[1], &set[2])) + if set[3].is_empty() { "" } else { ",…" }
+        let names = unfold_hosts(
+            &format!("{}[{}]", &set[1], set[2].trim_end_matches([',', '-'])),
+            self.aliases.len() + MAX_SIBLINGS,
+        );
+        let aliases = names.map_or(OTHER.to_owned(), |names| self.alias_all(&names));
+        aliases + if set[3].is_empty() { "" } else { ",…" } + &set[4][domain_length(&set[4])..]
     }
 }
 
@@ -166,6 +214,24 @@ mod tests {
         for (line, name) in lines.into_iter().cartesian_product(["head", "n7.hpc.example.edu", "ip-10-0-0-7"]) {
             assert_eq!(replaced(&[], &line.replace('§', name)), line.replace('§', "host-1"));
         }
+    }
+
+    #[test]
+    fn a_domain_goes_whatever_it_ends_in_and_a_file_keeps_its_ending() {
+        for (text, expected) in [
+            ("lost gpu-07.hpc.tuwien.ac.at.", "lost host-1."),
+            ("gpu-07.mycorp gpu-09.us-1a.c.proj.example gpu-[07-08].hpc.example.pl", "host-1 other-host host-[1-2]"),
+            ("nccl.gpu-07.hpc.example.no.4121.log gpu-08.rank3.err.gz", "nccl.host-1.4121.log host-2.rank3.err.gz"),
+            ("gpu-07.hpc.example.no and login.hpc.example.no", "host-1 and host-3"),
+            ("from files.example.ac.nz", "from host-3"),
+        ] {
+            assert_eq!(replaced(&["gpu-07", "gpu-08"], text), expected);
+        }
+    }
+
+    #[test]
+    fn a_set_far_larger_than_the_job_is_not_spelt_out() {
+        assert_eq!(replaced(&["gpu-1"], &"gpu-[0-199999] ".repeat(1000)), "other-host ".repeat(1000));
     }
 
     #[test]
