@@ -46,7 +46,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<u8> {
     let archive = cli.archive.as_deref();
     match cli.command {
         None => triage::run(&corpus, &cli.triage, archive),
-        Some(Command::Repro(args)) => repro::run(&corpus, &args),
+        Some(Command::Repro(args)) => repro::run(&corpus, &args, &cli.rules),
         Some(Command::Run(args)) => run::run(&corpus, &args, archive),
         Some(Command::Archive(args)) => archive::run(&corpus, &args, archive),
         Some(Command::Digest(args)) => digest::run(&corpus, &args),

@@ -2,15 +2,17 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use serde::Serialize;
 use triage_corpus::Corpus;
-use triage_report::Report;
-use triage_repro::{Local, Manual, Options, Outcome, Plan, Role, Summary};
+use triage_report::{Report, json};
+use triage_repro::{Arguments, Local, Manual, Options, Outcome, Plan, Role, Summary};
 use triage_rules::Known;
 
 use crate::{COULD_NOT_TELL, duration, output};
 
 /// Hosts start at different times, however short the runs are.
 const LEAST_JOIN_TIME: Duration = Duration::from_secs(20);
+const DEFAULT_TIMEOUT: &str = "60s";
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
@@ -28,7 +30,7 @@ pub struct Args {
     nccl: Option<PathBuf>,
 
     /// The time after which a run counts as hung
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration::under_a_day)]
+    #[arg(long, value_name = "DURATION", default_value = DEFAULT_TIMEOUT, value_parser = duration::under_a_day)]
     timeout: Duration,
 
     /// The form of the result or the plan
@@ -85,13 +87,13 @@ Hosts that share no home folder need the same NCCL_TRIAGE_SECRET.
 
 Exit status: 0 passed, 1 confirmed, different-failure or failed, 2 unavailable or bad usage.";
 
-pub fn run(corpus: &Corpus, args: &Args) -> anyhow::Result<u8> {
+pub fn run(corpus: &Corpus, args: &Args, rules: &[PathBuf]) -> anyhow::Result<u8> {
     if args.worker {
         return triage_repro::worker().map(|()| 0);
     }
     if args.plan {
-        let plan = Plan::new(diagnose(corpus, &args.paths)?.as_ref(), &arguments(args));
-        return print(args.format, plan.text(), serde_json::to_string_pretty(&plan)).map(|()| 0);
+        let plan = Plan::new(diagnose(corpus, &args.paths)?.as_ref(), &arguments(args, rules));
+        return print(args.format, plan.text(), &plan).map(|()| 0);
     }
     let manual =
         Manual { listen: args.listen.clone(), join: args.join.clone(), hosts: args.hosts.clone(), port: args.port };
@@ -103,7 +105,7 @@ pub fn run(corpus: &Corpus, args: &Args) -> anyhow::Result<u8> {
         join_timeout: args.join_timeout.unwrap_or(args.timeout.max(LEAST_JOIN_TIME)),
         log_dir: args.log_dir.clone(),
     };
-    let print = |summary: &Summary| print(args.format, summary.text(), serde_json::to_string_pretty(summary));
+    let print = |summary: &Summary| print(args.format, summary.text(), summary);
     Ok(match triage_repro::run(corpus, job.as_ref(), role, &options, print)? {
         Outcome::Passed => 0,
         Outcome::Confirmed | Outcome::DifferentFailure | Outcome::Failed => 1,
@@ -119,19 +121,31 @@ fn diagnose(corpus: &Corpus, paths: &[PathBuf]) -> anyhow::Result<Option<Report>
     Ok(Some(triage_rules::diagnose(corpus, &excerpts, Known::default())?))
 }
 
-/// What the launch line must repeat.
-fn arguments(args: &Args) -> Vec<String> {
-    let nccl = args.nccl.iter().flat_map(|path| ["--nccl".to_owned(), path.display().to_string()]);
-    let as_argument = |path: &PathBuf| match path.display().to_string() {
+/// What the launch lines must repeat.
+fn arguments(args: &Args, rules: &[PathBuf]) -> Arguments {
+    let path = |path: &PathBuf| match path.display().to_string() {
         path if path.starts_with('-') && path != "-" => format!("./{path}"),
         path => path,
     };
-    nccl.chain(args.paths.iter().map(as_argument)).collect()
+    let seconds = |time: Duration| format!("{}s", time.as_secs_f64());
+    let option = |name: &str, value: Option<String>| value.map_or(Vec::new(), |value| vec![name.to_owned(), value]);
+    let timeout = Some(args.timeout).filter(|time| duration::parse(DEFAULT_TIMEOUT).ok() != Some(*time));
+    let every_host = [
+        option("--nccl", args.nccl.as_ref().map(path)),
+        option("--timeout", timeout.map(seconds)),
+        option("--join-timeout", args.join_timeout.map(seconds)),
+        option("--port", args.port.map(|port| port.to_string())),
+        args.force.then(|| "--force".to_owned()).into_iter().collect(),
+    ];
+    let mut leader = option("--log-dir", args.log_dir.as_ref().map(path));
+    leader.extend(rules.iter().flat_map(|folder| option("--rules", Some(path(folder)))));
+    leader.extend(args.paths.iter().map(path));
+    Arguments { every_host: every_host.concat(), leader }
 }
 
-fn print(format: Format, text: String, json: serde_json::Result<String>) -> anyhow::Result<()> {
+fn print(format: Format, text: String, value: &impl Serialize) -> anyhow::Result<()> {
     match format {
         Format::Text => output::write(&text, None),
-        Format::Json => output::write(&(json? + "\n"), None),
+        Format::Json => output::write(&json::inert(value)?, None),
     }
 }

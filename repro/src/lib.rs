@@ -31,7 +31,7 @@ use crate::{agent::Agent, fleet::Fleet, hypothesis::Hypothesis};
 pub use crate::{
     agent::Local,
     control::launcher::{Manual, Role},
-    plan::Plan,
+    plan::{Arguments, Plan},
     summary::{Outcome, Summary},
     worker::main as worker,
 };

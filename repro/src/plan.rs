@@ -49,9 +49,15 @@ struct Launch {
     command: String,
 }
 
+/// Those of the real command, after `repro`.
+pub struct Arguments {
+    pub every_host: Vec<String>,
+    /// What a host that joins by hand does not need.
+    pub leader: Vec<String>,
+}
+
 impl Plan {
-    /// `arguments` are those of the real command, after `repro`.
-    pub fn new(report: Option<&Report>, arguments: &[String]) -> Self {
+    pub fn new(report: Option<&Report>, arguments: &Arguments) -> Self {
         let job = report.map(Hypothesis::from_report).unwrap_or_default();
         let cause = job.cause.as_deref();
         let summary = match (cause.zip(job.summary.as_ref()), report) {
@@ -198,12 +204,11 @@ pub(crate) fn quote(word: &str) -> String {
     shlex::try_quote(word).map(Into::into).unwrap_or_default()
 }
 
-fn launch(report: Option<&Report>, arguments: &[String]) -> Vec<Launch> {
-    let arguments = arguments.iter().map(|word| quote(word)).join(" ");
-    let line = |on: &str, launcher: String| Launch {
-        on: on.to_owned(),
-        command: format!("{launcher} {arguments}").trim().to_owned(),
-    };
+fn launch(report: Option<&Report>, arguments: &Arguments) -> Vec<Launch> {
+    let spelt = |words: &[String]| words.iter().map(|word| format!(" {}", quote(word))).join("");
+    let (every_host, leader) = (spelt(&arguments.every_host), spelt(&arguments.leader));
+    let line =
+        |on: &str, launcher: String| Launch { on: on.to_owned(), command: format!("{launcher}{every_host}{leader}") };
     let job = report.map(|report| &report.job).filter(|job| job.hosts > 1);
     let Some(job) = job else { return vec![line("on the host", "nccl-triage repro".to_owned())] };
     let hosts = job.placement.keys().map(String::as_str).collect_vec();
@@ -234,8 +239,10 @@ fn launch(report: Option<&Report>, arguments: &[String]) -> Vec<Launch> {
         }
         _ => {
             let (on, first) = hosts.map_or(("one host", "THAT_HOST"), |hosts| (hosts[0], hosts[0]));
-            let join =
-                Launch { on: "on each other host".to_owned(), command: format!("nccl-triage repro --join {first}") };
+            let join = Launch {
+                on: "on each other host".to_owned(),
+                command: format!("nccl-triage repro --join {first}{every_host}"),
+            };
             vec![line(&format!("on {on}"), format!("nccl-triage repro --listen --hosts {size}")), join]
         }
     }

@@ -67,3 +67,26 @@ fn what_is_not_tuning_is_left_out_by_name_only() {
         "{text}"
     );
 }
+
+#[test]
+fn the_launch_lines_repeat_the_options() {
+    let folder = tempfile::tempdir().unwrap();
+    let lines = [1, 2].map(|host| format!("gpu-{host}:7:7 [0] NCCL INFO Bootstrap : Using eth0:192.0.2.{host}<0>\n"));
+    fs::write(folder.path().join("job.log"), lines.concat()).unwrap();
+    fs::write(folder.path().join("site.toml"), "").unwrap();
+    let args = "repro --plan --format json --force --port 7000 --timeout 2m --rules . job.log".split(' ');
+    let plan: Value = serde_json::from_str(&stdout(triage().current_dir(&folder).args(args))).unwrap();
+    let options = "--timeout 120s --port 7000 --force";
+    assert_eq!(
+        plan["launch"][0]["command"],
+        format!("nccl-triage repro --listen --hosts 2 {options} --rules . job.log")
+    );
+    assert_eq!(plan["launch"][1]["command"], format!("nccl-triage repro --join gpu-1 {options}"));
+}
+
+#[test]
+fn its_json_holds_nothing_that_a_terminal_or_ci_obeys() {
+    let log = "[rank0]: Traceback (most recent call last):\n[rank0]: ValueError: ##[error]a\u{202e}b\n";
+    let json = stdout(triage().args(["repro", "--plan", "--format", "json", "-"]).write_stdin(log));
+    assert!(json.contains("[error]a") && !json.contains("##[") && !json.contains('\u{202e}'), "{json}");
+}
