@@ -2,12 +2,14 @@
 
 use std::{
     env, fs,
+    path::Path,
     time::{Duration, SystemTime},
 };
 
+use itertools::Itertools;
 use triage_scan::Excerpt;
 
-use crate::{Archive, Id, folder::is_record};
+use crate::{Archive, Id, folder::is_record, origin};
 
 /// Each scheduler's variable for the job's id, then those that tell its steps, restarts and namesakes apart.
 const SCHEDULERS: &[&[&str]] = &[
@@ -20,6 +22,12 @@ const SCHEDULERS: &[&[&str]] = &[
 /// Options of torchrun and its like that say where the hosts meet, with `_` for `-`.
 const MEETING_OPTIONS: &[&str] = &["__rdzv_endpoint", "__rdzv_id", "__master_addr", "__master_port"];
 
+/// What tells apart the wrappers of one run on one host.
+const TASKS: &[&str] = &["SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "FLUX_TASK_RANK", "RANK"];
+/// A task of a Slurm step may start so long after another has failed, as when it pulls an image.
+const STEP_SPREAD: Duration = Duration::from_secs(300);
+const MAX_COMMUNICATORS: usize = 64;
+
 fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
@@ -28,27 +36,58 @@ pub(crate) fn scheduler_job_id() -> Option<String> {
     SCHEDULERS.iter().find_map(|names| variable(names[0]))
 }
 
-/// The incident of the job that this process ran, unless nothing ties it to other hosts.
+/// The incident of the run that this process wrapped, unless nothing ties it to other hosts. It takes a seat there.
+///
+/// Later runs have the same job id or meet at the same place, so each takes the next turn of that key.
 pub(crate) fn incident(archive: &Archive, excerpts: &[Excerpt]) -> anyhow::Result<Option<Id>> {
-    if let Some(names) = SCHEDULERS.iter().find(|names| variable(names[0]).is_some()) {
-        return Ok(Some(Id::of(&names.iter().map(|name| (name, variable(name))).collect::<Vec<_>>())));
-    }
+    let job = SCHEDULERS.iter().find(|names| variable(names[0]).is_some());
+    let job = job.map(|names| names.iter().map(|name| (name, variable(name))).collect::<Vec<_>>());
     let command: Vec<_> = env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect();
-    let Some(place) = meeting_place(&command).or_else(|| first_communicator(excerpts)) else { return Ok(None) };
-    let Some(started) = process_start() else { return Ok(None) };
-    // Later jobs meet at the same place. Ours is the one that was reported while this process ran, or else a new one.
-    for turn in 0_u64.. {
-        let id = Id::of(&(&place, turn));
+    let communicators = communicators(excerpts);
+    let place = meeting_place(&command).or_else(|| Some(format!("commId {}", communicators.first()?)));
+    let id_of = |turn: u64| match &job {
+        Some(job) if turn == 0 => Some(Id::of(job)),
+        Some(job) => Some(Id::of(&(job, turn))),
+        None => place.as_ref().map(|place| Id::of(&(place, turn))),
+    };
+    let started = process_start().unwrap_or_else(SystemTime::now);
+    let since = if variable("SLURM_STEP_ID").is_some() { started - STEP_SPREAD } else { started };
+    let seat = Id::of(&(origin::this_host(), TASKS.iter().map(|name| variable(name)).collect::<Vec<_>>()));
+
+    let mut ours = None;
+    for id in (0..).map_while(id_of) {
         let mut records = archive.files(id)?;
         records.retain(|name| is_record(name));
-        let is_recent = |name: &String| {
-            fs::metadata(archive.path(id, name)).and_then(|file| file.modified()).is_ok_and(|time| time > started)
-        };
-        if records.is_empty() || records.iter().any(is_recent) {
-            return Ok(Some(id));
+        let seat = archive.path(id, &seat_name(id, seat));
+        if is_another_runs(&seat, started, &communicators) {
+            ours = None;
+        } else if records.is_empty() {
+            ours = ours.or(Some(id));
+            break;
+        } else if records.iter().any(|name| modified(&archive.path(id, name)).is_some_and(|time| time > since)) {
+            ours = Some(id);
         }
     }
-    Ok(None)
+    if let Some(id) = ours {
+        archive.place(id, &seat_name(id, seat), &communicators)?;
+    }
+    Ok(ours)
+}
+
+fn seat_name(id: Id, seat: Id) -> String {
+    format!("{id}.{seat}.seat")
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|file| file.modified()).ok()
+}
+
+/// Whether this task of this host has reported there already: before we started, or of other communicators.
+fn is_another_runs(seat: &Path, started: SystemTime, ours: &[&str]) -> bool {
+    let theirs: Vec<String> =
+        fs::read(seat).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+    modified(seat).is_some_and(|time| time <= started)
+        || !theirs.is_empty() && !ours.is_empty() && !theirs.iter().any(|id| ours.contains(&id.as_str()))
 }
 
 fn meeting_place(command: &[String]) -> Option<String> {
@@ -65,9 +104,13 @@ fn meeting_place(command: &[String]) -> Option<String> {
 }
 
 /// Every rank prints the same id for a communicator, and the first usually spans the job.
-fn first_communicator(excerpts: &[Excerpt]) -> Option<String> {
-    let mut lines = excerpts.iter().flat_map(|excerpt| &excerpt.lines);
-    lines.find_map(|line| Some(format!("commId {}", line.text.split_once(" commId 0x")?.1.split(' ').next()?)))
+fn communicators(excerpts: &[Excerpt]) -> Vec<&str> {
+    let lines = excerpts.iter().flat_map(|excerpt| &excerpt.lines);
+    lines
+        .filter_map(|line| line.text.split_once(" commId 0x")?.1.split(' ').next())
+        .unique()
+        .take(MAX_COMMUNICATORS)
+        .collect()
 }
 
 /// Late by a few ticks of the kernel's clock rather than early, so that a retry is not taken for the run before it.

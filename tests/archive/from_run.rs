@@ -64,3 +64,39 @@ fn without_a_scheduler_hosts_that_meet_at_one_place_and_time_are_one_job() {
     run_job(&site, &others, &[("MASTER_ADDR", "localhost")], &[]);
     assert_eq!(site.count(), 6, "nothing joins them");
 }
+
+fn fail(mut host: Child) {
+    drop(host.stdin.take());
+    assert_eq!(host.wait().unwrap().code(), Some(1));
+}
+
+#[test]
+fn each_run_in_an_allocation_or_a_step_is_an_incident_of_its_own() {
+    for variables in [&[("SLURM_JOB_ID", "77")][..], &[("SLURM_JOB_ID", "77"), ("SLURM_STEP_ID", "0")]] {
+        let site = Site::new();
+        fail(start(&site, "tests/jobs/port-down/job.log", variables, &[]));
+        run_job(&site, EXAMPLE, variables, &[]);
+        fail(start(&site, &site.job(1), variables, &[]));
+        assert_eq!((site.count(), site.search(&["job:77 host:node-a host:node-b"]).len()), (3, 1), "{variables:?}");
+    }
+}
+
+#[test]
+fn runs_side_by_side_in_an_allocation_are_told_apart_by_their_communicators() {
+    let site = Site::new();
+    let other = site.copy(EXAMPLE, "other", &[("commId 0x", "commId 0x1")]);
+    let runs =
+        [EXAMPLE, &other].map(|logs| start(&site, &format!("{logs}/node-a.log"), &[("SLURM_JOB_ID", "77")], &[]));
+    runs.into_iter().for_each(fail);
+    assert_eq!(site.count(), 2);
+}
+
+#[test]
+fn a_task_that_starts_after_another_has_failed_joins_its_step() {
+    let site = Site::new();
+    for (task, host) in [("0", "node-a"), ("1", "node-b")] {
+        let variables = [("SLURM_JOB_ID", "77"), ("SLURM_STEP_ID", "0"), ("SLURM_PROCID", task)];
+        fail(start(&site, &format!("{EXAMPLE}/{host}.log"), &variables, &[]));
+    }
+    assert_eq!(site.count(), 1);
+}
