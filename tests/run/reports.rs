@@ -87,3 +87,48 @@ fn an_archive_gets_the_incident_and_cannot_change_the_status() {
         serde_json::from_str(&scene.shell("$TRIAGE --archive incidents archive stats --format json").out).unwrap();
     assert_eq!(stats["incidents"], 1);
 }
+
+const SHARED_PLACE: (&str, &str) = ("NCCL_DEBUG_FILE", "./nccl.%h.%p.txt");
+const OWN_FILE: &str = "nccl.$(uname -n | cut -d. -f1).$$.txt";
+
+#[test]
+fn the_debug_files_of_another_job_on_this_host_are_not_read() {
+    for own_log in [OWN_FILE, "/dev/stdout"] {
+        let scene = Scene::new();
+        let ours = format!(
+            "cat $JOBS/shm-full/* >{own_log}; echo up >&2; touch up; until test -e done; do sleep 0.1; done; exit 1"
+        );
+        let ours = spawn(scene.wrap("", &ours).envs([SHARED_PLACE]));
+        eventually("our job starts", || scene.path("up").exists());
+        let theirs = format!("sleep 2; cat $JOBS/port-down/job.log >{OWN_FILE}");
+        Outcome::of(scene.bare("sh").args(["-c", &theirs]).envs([SHARED_PLACE]));
+        fs::write(scene.path("done"), "").unwrap();
+        finish(ours);
+        let report = &scene.reports()[0];
+        assert_eq!(report["verdict"]["cause"], cause_of("shm-full"));
+        assert_eq!(report["coverage"]["files"], if own_log == OWN_FILE { 2 } else { 1 });
+    }
+}
+
+#[test]
+fn the_debug_files_of_an_older_job_or_of_hosts_outside_the_allocation_are_not_read() {
+    let scene = Scene::new();
+    fs::write(scene.path("nccl.gpu-1.7.txt"), "an older job, which goes on\n").unwrap();
+    fs::write(scene.path("nccl.gpu-2.7.txt"), "an older job, whose pid comes again\n").unwrap();
+    let script = "cat $JOBS/port-down/job.log | tee nccl.gpu-9.7.txt >>nccl.gpu-1.7.txt
+        cat $JOBS/shm-full/* >nccl.gpu-2.7.txt; exit 1; srun";
+    Outcome::of(scene.wrap("", script).envs([SHARED_PLACE, ("SLURM_JOB_NODELIST", "gpu-[1-2]")]));
+    let report = &scene.reports()[0];
+    assert_eq!((&report["verdict"]["cause"], &report["coverage"]["files"]), (&cause_of("shm-full"), &2.into()));
+}
+
+#[test]
+fn the_debug_file_of_another_job_does_not_hide_a_stall() {
+    let scene = Scene::new();
+    let theirs = format!("until test -e done; do echo step >>{OWN_FILE}; sleep 0.1; done");
+    let theirs = spawn(scene.bare("sh").args(["-c", &theirs]).envs([SHARED_PLACE]));
+    let ours = Outcome::of(scene.wrap("--stall 1s --kill-on-stall", "sleep 20").envs([SHARED_PLACE]));
+    fs::write(scene.path("done"), "").unwrap();
+    finish(theirs);
+    assert_eq!(ours.code, 124);
+}

@@ -1,5 +1,7 @@
 //! Runs a job, passes its output on and notices a stall. It collects evidence and judges none of it.
 
+mod census;
+mod debug_files;
 mod dumps;
 mod folder;
 mod job;

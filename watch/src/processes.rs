@@ -10,7 +10,7 @@ use std::{
 use nix::unistd::Pid;
 
 /// Empty when `/proc` numbers processes for another namespace than ours.
-fn all() -> Vec<Pid> {
+pub(crate) fn all() -> Vec<Pid> {
     if fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into()) {
         return Vec::new();
     }
@@ -31,8 +31,8 @@ pub(crate) fn is_ignored(signal: i32) -> bool {
 pub(crate) fn descendants() -> BTreeSet<Pid> {
     let mut children = HashMap::<Pid, Vec<Pid>>::new();
     for pid in all() {
-        if let Some(parent) = status_field(&pid.to_string(), "PPid:").and_then(|parent| parent.parse().ok()) {
-            children.entry(Pid::from_raw(parent)).or_default().push(pid);
+        if let Some(parent) = parent(pid) {
+            children.entry(parent).or_default().push(pid);
         }
     }
     let (mut found, mut parents) = (BTreeSet::new(), vec![Pid::this()]);
@@ -47,11 +47,27 @@ pub(crate) fn descendants() -> BTreeSet<Pid> {
 /// Our descendants, and those that `srun` had a daemon start, whose environment names a file in this run's folder.
 pub(crate) fn of_job(folder: &Path) -> BTreeSet<Pid> {
     let mark = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned()).join("");
-    let is_marked = |pid: &Pid| {
-        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        memchr::memmem::find(&environment, mark.as_os_str().as_bytes()).is_some()
-    };
-    descendants().into_iter().chain(all().into_iter().filter(is_marked)).collect()
+    let marked = all().into_iter().filter(|pid| has_in_environment(*pid, mark.as_os_str().as_bytes()));
+    descendants().into_iter().chain(marked).collect()
+}
+
+pub(crate) fn has_in_environment(pid: Pid, text: &[u8]) -> bool {
+    memchr::memmem::find(&fs::read(format!("/proc/{pid}/environ")).unwrap_or_default(), text).is_some()
+}
+
+fn parent(pid: Pid) -> Option<Pid> {
+    status_field(&pid.to_string(), "PPid:")?.parse().ok().map(Pid::from_raw)
+}
+
+pub(crate) fn is_descendant(pid: Pid) -> bool {
+    const MAX_DEPTH: usize = 256;
+    std::iter::successors(parent(pid), |pid| parent(*pid)).take(MAX_DEPTH).any(|pid| pid == Pid::this())
+}
+
+/// Its pid here, and in each namespace that it is nested in.
+pub(crate) fn numbers(pid: Pid) -> Vec<i32> {
+    let nested = status_field(&pid.to_string(), "NSpid:").unwrap_or_default();
+    nested.split_whitespace().flat_map(str::parse).chain([pid.as_raw()]).collect()
 }
 
 /// The inodes of the sockets that these processes have open.

@@ -14,13 +14,15 @@ use std::{
 use glob::Pattern;
 use nix::unistd::{Uid, User};
 
-use crate::{Folder, dumps::Pipes, host_name, ras};
+use crate::{Folder, debug_files::DebugFiles, dumps::Pipes, lock, ras};
 
 /// PyTorch 2.8 renamed these two. The new name wins, and the dump pipe still reads only the old one.
 const BUFFER_SIZE: [&str; 2] = ["TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"];
 const DUMP_FILE: [&str; 2] = ["TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE"];
 const DUMP_ON_TIMEOUT: &str = "TORCH_NCCL_DUMP_ON_TIMEOUT";
 const PIPE_FILE: &str = "TORCH_NCCL_DEBUG_INFO_PIPE_FILE";
+/// Shows which ranks are this run's when a daemon starts them.
+const MARK: &str = "NCCL_TRIAGE_RUN";
 
 pub struct Settings {
     /// What to add to the job's environment.
@@ -29,8 +31,8 @@ pub struct Settings {
     pub(crate) pipes: Option<Pipes>,
     /// The start of each dump's name, if they go to our folder.
     pub(crate) dump_prefix: Option<PathBuf>,
-    /// Patterns for the debug files and dumps that the user sends elsewhere.
-    users_logs: Option<String>,
+    /// The debug files that the user sends elsewhere, and a pattern for such dumps.
+    users_logs: Option<DebugFiles>,
     users_dumps: Option<String>,
     start: SystemTime,
 }
@@ -39,16 +41,13 @@ impl Settings {
     /// Changes nothing. `local` says that every rank runs on this host.
     pub fn observe(local: bool) -> Self {
         let nccl = nccl_settings();
-        let host = if local { Pattern::escape(&host_name()) } else { "*".to_owned() };
-        let expand = |part: &str| Pattern::escape(part).replace("%h", &host).replace("%p", "[0-9]*");
+        let debug_file = nccl.get("NCCL_DEBUG_FILE").filter(|name| !is_stream(name));
         Self {
             variables: Vec::new(),
             ras: ras::addresses(nccl.get("NCCL_RAS_ADDR").map(String::as_str)),
             pipes: None,
             dump_prefix: None,
-            users_logs: nccl
-                .get("NCCL_DEBUG_FILE")
-                .map(|name| name.split("%%").map(expand).collect::<Vec<_>>().join("%")),
+            users_logs: debug_file.map(|template| DebugFiles::new(template, local)),
             users_dumps: first_set(DUMP_FILE).map(|prefix| Pattern::escape(&prefix.to_string_lossy()) + "[0-9]*"),
             // File times come from a coarser clock.
             start: SystemTime::now() - Duration::from_millis(20),
@@ -64,6 +63,11 @@ impl Settings {
             let escaped = own.to_str().map(|own| own.replace('%', "%%").into()).unwrap_or(own.clone());
             self.set("NCCL_DEBUG", "INFO");
             self.set("NCCL_DEBUG_FILE", escaped.join("nccl.%h.%p.log"));
+        }
+        if let Some(files) = &self.users_logs {
+            let root = own.parent().unwrap_or(&own).join("");
+            lock(&files.census).mark = Some([MARK.as_bytes(), b"=", root.as_os_str().as_encoded_bytes()].concat());
+            self.set(MARK, own.join(""));
         }
         let size = first_set(BUFFER_SIZE).unwrap_or("2000".into());
         if size == "0" {
@@ -92,22 +96,26 @@ impl Settings {
 
     /// The NCCL debug files that this run wrote where the user told it to.
     pub fn users_logs(&self) -> Vec<PathBuf> {
-        self.written_since_start(self.users_logs.as_deref())
+        self.users_logs.iter().flat_map(|files| files.of_job(self.start)).collect()
     }
 
-    /// The same for Flight Recorder dumps.
+    /// The Flight Recorder dumps written there since it started. Their names do not show whose they are.
     pub fn users_dumps(&self) -> Vec<PathBuf> {
-        self.written_since_start(self.users_dumps.as_deref())
+        let pattern = self.users_dumps.iter().filter(|pattern| !is_stream(pattern));
+        pattern.flat_map(|pattern| written_since(pattern, self.start)).collect()
     }
+}
 
-    fn written_since_start(&self, pattern: Option<&str>) -> Vec<PathBuf> {
-        // `/dev/stdout` is a common debug file, and what goes there is already recorded.
-        let pattern = pattern.filter(|name| !name.starts_with("/proc/") && !name.starts_with("/dev/std"));
-        let is_new = |path: &PathBuf| {
-            path.metadata().is_ok_and(|file| file.is_file() && file.modified().is_ok_and(|time| time >= self.start))
-        };
-        pattern.into_iter().flat_map(matching).filter(is_new).collect()
-    }
+/// `/dev/stdout` is a common debug file, and what goes there is already recorded.
+fn is_stream(name: &str) -> bool {
+    name.starts_with("/proc/") || name.starts_with("/dev/std")
+}
+
+pub(crate) fn written_since(pattern: &str, start: SystemTime) -> Vec<PathBuf> {
+    let is_new = |path: &PathBuf| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.modified().is_ok_and(|time| time >= start))
+    };
+    matching(pattern).into_iter().filter(is_new).collect()
 }
 
 pub(crate) fn matching(pattern: &str) -> Vec<PathBuf> {
