@@ -3,6 +3,7 @@
 mod archive;
 mod args;
 mod digest;
+mod duration;
 mod explain;
 mod manual;
 mod output;
@@ -13,15 +14,13 @@ mod triage;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::args::{Cli, Command};
 
 /// For bad usage, no readable input and an inconclusive report.
 const COULD_NOT_TELL: u8 = 2;
 
 fn main() -> ExitCode {
-    match dispatch(Cli::parse()) {
+    match dispatch(Cli::read()) {
         Ok(code) => ExitCode::from(code),
         Err(error) => {
             eprintln!(
@@ -47,7 +46,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<u8> {
     let archive = cli.archive.as_deref();
     match cli.command {
         None => triage::run(&corpus, &cli.triage, archive),
-        Some(Command::Repro(args)) => repro::run(&corpus, &args),
+        Some(Command::Repro(args)) => repro::run(&corpus, &args, &cli.rules),
         Some(Command::Run(args)) => run::run(&corpus, &args, archive),
         Some(Command::Archive(args)) => archive::run(&corpus, &args, archive),
         Some(Command::Digest(args)) => digest::run(&corpus, &args),

@@ -12,7 +12,6 @@ use std::{
     time::Duration,
 };
 
-use anyhow::ensure;
 use jiff::SignedDuration;
 use triage_corpus::Corpus;
 use triage_rules::Known;
@@ -27,16 +26,14 @@ const NOT_FOUND: u8 = 127;
 const DEFAULT_PARENT: &str = "nccl-triage-runs";
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Exit status: the command's, 128 + N if signal N ended it, or 124 if it was killed for a stall."
-)]
+#[command(override_usage = "nccl-triage run [OPTIONS] -- <COMMAND>...", after_help = AFTER_HELP)]
 pub struct Args {
     /// Where logs, dumps and reports go. All hosts of a job can share it [default: a new folder in ./nccl-triage-runs]
     #[arg(long, value_name = "DIR")]
     report_dir: Option<PathBuf>,
 
     /// Report who waits for whom after this long without progress, as in 90s or 10m
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     stall: Option<Duration>,
 
     /// Also kill a stalled job. A checkpoint is silent too, so allow for the longest
@@ -52,12 +49,11 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-fn duration(text: &str) -> anyhow::Result<Duration> {
-    let seconds = if text.parse::<f64>().is_ok() { "s" } else { "" };
-    let duration: SignedDuration = format!("{text}{seconds}").parse()?;
-    ensure!(duration.is_positive(), "it must be more than zero");
-    Ok(duration.unsigned_abs())
-}
+const AFTER_HELP: &str = "\
+Example:
+  nccl-triage run --report-dir triage --stall 10m -- torchrun --nproc-per-node=8 train.py
+
+Exit status: the command's, 128 + N if signal N ended it, or 124 if it was killed for a stall.";
 
 pub fn run(corpus: &Corpus, args: &Args, archive: Option<&Path>) -> anyhow::Result<u8> {
     let local = !triage_watch::leaves_this_host(&args.command);

@@ -3,11 +3,13 @@
 mod bundle;
 pub mod digest;
 mod kind;
+mod overwrite;
 mod paste;
 mod stream;
 mod walk;
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     io::{self, Read},
     path::PathBuf,
@@ -19,6 +21,7 @@ use rayon::prelude::*;
 use triage_corpus::Corpus;
 use triage_scan::{Excerpt, Scanner};
 
+pub use crate::overwrite::is_evidence;
 use crate::{
     stream::{Found, Place, Reader},
     walk::Source,
@@ -32,7 +35,22 @@ pub const REPORT_PREFIX: &str = "nccl-triage-report";
 
 /// An excerpt for each file, which says so if the file could not be read.
 pub fn read(corpus: &Corpus, paths: &[PathBuf]) -> Vec<Excerpt> {
-    digest::merge(find(corpus, paths))
+    Input::read(corpus, paths).excerpts
+}
+
+/// What was read, for a caller that goes back to the files.
+pub struct Input {
+    pub excerpts: Vec<Excerpt>,
+    /// The files on disk. An excerpt's own path may come from a digest or a bundle, and is then only a name.
+    pub files: BTreeSet<PathBuf>,
+}
+
+impl Input {
+    pub fn read(corpus: &Corpus, paths: &[PathBuf]) -> Self {
+        let mut found = find(corpus, paths);
+        let files = found.iter_mut().filter_map(|found| found.file.take()).collect();
+        Self { excerpts: digest::merge(found), files }
+    }
 }
 
 fn find(corpus: &Corpus, paths: &[PathBuf]) -> Vec<Found> {
@@ -73,7 +91,8 @@ fn read_source(scanner: &Scanner, source: &Source, bar: &ProgressBar) -> Vec<Fou
             Err(error) => reader.skip(&name, error),
         }
     }
-    reader.found
+    let file = source.size.map(|_| &source.path);
+    reader.found.into_iter().map(|found| Found { file: file.cloned(), ..found }).collect()
 }
 
 fn note_changes(source: &Source, found: &mut [Found]) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use triage_report::{Finding, Report, Status};
 
-use crate::{hostlist, settings::Settings};
+use crate::settings::Settings;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Hypothesis {
@@ -13,6 +13,8 @@ pub(crate) struct Hypothesis {
     pub summary: Option<String>,
     /// It hung, or PyTorch's watchdog ended a hang.
     pub hung: bool,
+    /// Its logs show neither a failure nor the lack of one.
+    pub inconclusive: bool,
     /// The values that most hosts logged.
     pub settings: Settings,
     /// The settings of each host that logged others.
@@ -30,6 +32,7 @@ impl Hypothesis {
         let cause = verdict.map(|verdict| verdict.cause.clone());
         let mut job = Self {
             hung: report.status == Status::Hung || cause.as_deref() == Some("collective.timeout"),
+            inconclusive: report.status == Status::Inconclusive,
             cause,
             summary: verdict.map(|verdict| verdict.summary.clone()),
             hosts: report.job.placement.keys().cloned().collect(),
@@ -53,13 +56,19 @@ impl Hypothesis {
         job
     }
 
+    /// What logs without a cause show.
+    pub(crate) fn no_cause(&self) -> &'static str {
+        if self.inconclusive { "logs do not show how the job went" } else { "logs show no failure" }
+    }
+
     fn note_exception(&mut self, name: &str, value: &str, hosts: &str) {
         if self.settings.get(name).unwrap_or("unset") == value {
             return;
         }
-        let hosts = hostlist::expand(hosts).unwrap_or_default();
+        let hosts = crate::host_list(hosts).unwrap_or_default();
         for host in hosts.iter().filter(|host| self.hosts.binary_search(host).is_ok()) {
-            let own = self.exceptions.entry(hostlist::short(host).to_owned()).or_insert_with(|| self.settings.clone());
+            let own =
+                self.exceptions.entry(triage_job::short_name(host).to_owned()).or_insert_with(|| self.settings.clone());
             own.unset(name);
             if value != "unset" && !own.set(name, value) {
                 self.left_out.insert(name.to_owned());
