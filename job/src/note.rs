@@ -117,6 +117,11 @@ impl<'a> Note<'a> {
         self.stream.file
     }
 
+    /// Equal for the notes whose lines were written in the order in which they stand.
+    pub fn log(&self) -> (usize, u32) {
+        (self.stream.file, self.stream.part)
+    }
+
     pub fn rule(&self) -> Option<&'a Rule> {
         self.hit.as_ref().map(|hit| hit.rule)
     }

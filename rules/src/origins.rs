@@ -67,7 +67,7 @@ pub(crate) fn leads<'a>(case: &Case<'a>) -> Vec<Lead<'a>> {
             other.confidence == rule.confidence && kind(case, others[0]) == kind(case, notes[0])
         });
         let preceded =
-            peers.filter(|(_, others)| others[0].file() == notes[0].file() && others[0].line < notes[0].line).count();
+            peers.filter(|(_, others)| others[0].log() == notes[0].log() && others[0].line < notes[0].line).count();
         let time = notes.iter().filter_map(|note| times.get(&(note.file(), note.line))).min();
         (kind(case, notes[0]), Reverse(rule.confidence), preceded, time.is_none(), time, rule.id())
     };

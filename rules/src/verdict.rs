@@ -125,9 +125,9 @@ fn stop<'a>(case: &Case<'a>) -> Vec<Lead<'a>> {
 
 /// Whether one of `earlier` comes before all of `later` in its file, by more than `margin` seconds if both have times.
 fn precedes(earlier: &[&Note], later: &[&Note], margin: i64) -> bool {
-    let firsts: FxHashMap<usize, &Note> = later.iter().rev().map(|note| (note.file(), *note)).collect();
+    let firsts: FxHashMap<_, &Note> = later.iter().rev().map(|note| (note.log(), *note)).collect();
     earlier.iter().any(|note| {
-        firsts.get(&note.file()).is_some_and(|first| {
+        firsts.get(&note.log()).is_some_and(|first| {
             note.line < first.line
                 && first.time.zip(note.time).is_none_or(|(then, now)| then.seconds_after(now) >= margin)
         })
@@ -137,8 +137,8 @@ fn precedes(earlier: &[&Note], later: &[&Note], margin: i64) -> bool {
 /// A rank that times out aborts, and its peers then lose it. So a lost peer is the start only if it came first.
 fn lost_before_timeouts(case: &Case, lost: &[&Note]) -> bool {
     let timeouts = case.live_with(Fact::TimedOut);
-    let first_lost: FxHashMap<usize, u64> = lost.iter().rev().map(|note| (note.file(), note.line)).collect();
-    timeouts.iter().all(|timeout| first_lost.get(&timeout.file()).is_some_and(|line| *line < timeout.line))
+    let first_lost: FxHashMap<_, u64> = lost.iter().rev().map(|note| (note.log(), note.line)).collect();
+    timeouts.iter().all(|timeout| first_lost.get(&timeout.log()).is_some_and(|line| *line < timeout.line))
 }
 
 /// What is offered when nothing above fits: an abort, then errors that the job seemed to outlive, then nothing.
@@ -207,11 +207,11 @@ fn teardown<'a>(case: &Case<'a>, best: &Lead<'a>) -> Option<Lead<'a>> {
     let finished = case.job.with_fact(Fact::Finished).collect_vec();
     let of_leaving =
         matches!(best.rule.cause(), "app.crash" | "peer.lost" | "store.unreachable" | "collective.timeout" | "unknown");
-    let ends: FxHashMap<usize, u64> = finished.iter().map(|note| (note.file(), note.line)).collect();
+    let ends: FxHashMap<_, u64> = finished.iter().map(|note| (note.log(), note.line)).collect();
     let next_stage = case
         .job
         .with_fact(Fact::Progress)
-        .filter(|note| ends.get(&note.file()).is_some_and(|end| *end < note.line))
+        .filter(|note| ends.get(&note.log()).is_some_and(|end| *end < note.line))
         .count()
         > 2;
     let after = !finished.is_empty() && !next_stage && !precedes(&best.notes, &finished, 0);

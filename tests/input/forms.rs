@@ -47,6 +47,9 @@ fn behind_the_prefixes_of_collectors() {
         "\x1b[36mtrainer-1  | \x1b[0m",
         "E       ",
         "> >     ",
+        "[pod/launcher-x7k2p/main] ",
+        "[05:06:07]W:\t [Step 2/3] ",
+        "INFO     runner:test_train.py:42 ",
     ] {
         check_lines(prefix, |line| format!("{prefix}{line}"));
     }
@@ -57,6 +60,58 @@ fn behind_prefixes_that_nobody_has_seen() {
     for prefix in ["<<job 77/1>> ", "acme|2025.03.04|w3|", "job 77: ", "1741064767123,", "relay says "] {
         check_lines(prefix, |line| format!("{prefix}{line}"));
     }
+}
+
+#[test]
+fn with_colour_inside_words() {
+    check("colour", |text| text.replace('e', "\x1b[1me\x1b[0m").into_bytes());
+}
+
+#[test]
+fn joined_into_one_file() {
+    for job in ["exception-on-one-rank", "healthy-after-restart", "management-nic"] {
+        let files = files(Path::new("tests/jobs").join(job));
+        let joined = vec![("all".to_owned(), files.iter().flat_map(|(_, content)| content.clone()).collect())];
+        let outcome =
+            |report: Value| (report["verdict"]["cause"].clone(), report["attempts"].as_array().unwrap().len());
+        assert_eq!(outcome(report_on(&joined)), outcome(report_on(&files)), "{job}");
+    }
+}
+
+#[test]
+fn in_tars_that_follow_one_another() {
+    let tars = example().into_iter().flat_map(|file| gzip(&tar(&vec![file]))).collect();
+    assert_eq!(gist(&report_on(&vec![("all.tgz".into(), tars)])), gist(&report_on(&example())));
+}
+
+#[test]
+fn dumps_may_be_renamed_but_need_their_ranks() {
+    let files = files("tests/jobs/missing-rank-across-groups");
+    let renamed = |rename: fn(&str) -> String| {
+        let name = |name: &str| if name.starts_with("fr/") { rename(name) } else { name.to_owned() };
+        report_on(&files.iter().map(|(old, content)| (name(old), content.clone())).collect())
+    };
+    assert_eq!(gist(&renamed(|name| format!("{name}_job4411.pkl"))), gist(&report_on(&files)));
+    let report = renamed(|name| name.replace("rank_", "trace_77"));
+    assert!(report["coverage"]["unreadable"][0]["reason"].as_str().unwrap().contains("must end in its rank"));
+}
+
+#[test]
+fn a_report_at_the_end_of_a_log_is_not_evidence() {
+    let mut files = files("tests/jobs/healthy");
+    let report = stdout(triage().arg(root().join("tests/jobs/port-down")));
+    files[0].1.extend(report.bytes());
+    assert_eq!(report_on(&files)["status"], "healthy");
+}
+
+#[test]
+fn the_output_of_a_job_killed_for_a_stall_still_shows_its_hang() {
+    let log: Vec<u8> = files("tests/jobs/ranks-never-started").into_iter().flat_map(|(_, content)| content).collect();
+    let scratch = saved(&vec![("in".into(), log.clone())]);
+    let run = ["run", "--no-env", "--stall", "1s", "--kill-on-stall", "--", "sh", "-c", "cat logs/in; sleep 60"];
+    let output = triage().current_dir(scratch.path()).args(run).output().unwrap();
+    let both_streams = [&log, &output.stderr[..], &output.stdout[log.len()..]].concat();
+    assert_eq!(gist(&report_on(&vec![("out".into(), both_streams)])), gist(&report_on(&vec![("in".into(), log)])));
 }
 
 #[test]

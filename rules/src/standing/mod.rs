@@ -86,7 +86,7 @@ pub(crate) fn assess<'a>(job: &'a Job<'a>, known: Known) -> Vec<(&'a Note<'a>, S
     let ended_badly = known.hung || known.exit_code.is_some_and(|code| code != 0) || job.notes.iter().any(is_final);
     let finished_in: FxHashSet<usize> = job.with_fact(Fact::Finished).map(Note::file).collect();
     let mut errors = Vec::new();
-    for notes in job.notes.chunk_by(|a, b| (a.file(), a.stream.part) == (b.file(), b.stream.part)) {
+    for notes in job.notes.chunk_by(|a, b| a.log() == b.log()) {
         let start = errors.len();
         let finished_elsewhere = !finished_in.is_empty() && !finished_in.contains(&notes[0].file());
         let ended_well = known.exit_code == Some(0) || finished_elsewhere && !ended_badly;

@@ -17,8 +17,10 @@ const HALF_HOUR: i64 = 1800;
 pub(crate) fn times(errors: &[(&Note, Standing)]) -> FxHashMap<(usize, u64), Time> {
     let (mut times, mut next) = (FxHashMap::default(), None);
     for (note, _) in errors.iter().rev() {
-        next = note.time.map(|time| (note.file(), time)).or(next.filter(|(file, _)| *file == note.file()));
-        times.extend(next.filter(|_| note.role() == Some(Role::Cause)).map(|(file, time)| ((file, note.line), time)));
+        next = note.time.map(|time| (note.log(), time)).or(next.filter(|(log, _)| *log == note.log()));
+        times.extend(
+            next.filter(|_| note.role() == Some(Role::Cause)).map(|(_, time)| ((note.file(), note.line), time)),
+        );
     }
     times
 }

@@ -1,5 +1,7 @@
 //! Restarts, requeues and appended runs.
 
+use triage_report::Confidence;
+
 use crate::*;
 
 fn causes(report: &Report) -> Vec<Option<&str>> {
@@ -51,4 +53,34 @@ fn hosts_that_start_together_in_one_file_are_one_attempt() {
 fn slurms_files_of_two_jobs_are_not_merged() {
     let report = judge_files(&[("slurm-99.out", "[rank0]: KeyError: 'x'"), ("slurm-100.out", STEPS)]);
     assert_eq!(causes(&report), [Some("app.exception"), None]);
+}
+
+#[test]
+fn slurms_files_of_tasks_are_one_attempt() {
+    let report = judge_files(&[("slurm-0.out", "[rank0]: KeyError: 'x'"), ("slurm-1.out", "loading")]);
+    assert_eq!((gist(&report), causes(&report)), ("failed app.exception 0".into(), vec![]));
+}
+
+#[test]
+fn calls_count_in_the_attempt_of_their_file() {
+    let call = |count| {
+        format!(
+            "AllReduce: opCount 0 sendbuff 0x1 recvbuff 0x1 count {count} datatype 7 op 0 root 0 comm 0xa [nranks=3] stream 0x1"
+        )
+    };
+    let ranks = [(0, 8), (1, 8), (2, 9)].map(|(rank, count)| nccl("a", 70 + rank, &[&ready(rank, 3), &call(count)]));
+    let report = judge_files(&[("slurm-99.out", &ranks.join("\n")), ("slurm-100.out", STEPS)]);
+    assert_eq!(causes(&report), [Some("collective.mismatch"), None]);
+}
+
+#[test]
+fn the_logs_of_two_jobs_give_no_sure_verdict() {
+    let job = |host, pid| nccl(host, pid, &[&ready(0, 1), "!Cuda failure 'uncorrectable ECC error encountered'"]);
+    assert_eq!(verdict(&judge(&[&job("a", 7)])).confidence, Confidence::High);
+    let summary = |host: &str, pid: u32| {
+        format!("  host      : {host}\n  rank      : 0 (local_rank: 0)\n  exitcode  : 1 (pid: {pid})")
+    };
+    let report = judge_files(&[("x.log", &[job("a", 7), summary("a", 7)].join("\n")), ("y.log", &summary("b", 8))]);
+    assert_eq!(verdict(&report).confidence, Confidence::Medium);
+    assert!(report.next_steps[0].ends_with("rank 0 is on a and on b"), "{:?}", report.next_steps);
 }

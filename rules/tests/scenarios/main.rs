@@ -3,6 +3,7 @@
 mod advisories;
 mod attempts;
 mod collectives;
+mod identity;
 mod machines;
 mod network;
 mod origins;
