@@ -89,9 +89,11 @@ impl Corpus {
         Some(Hit { rule, captures: captures(wording, text) })
     }
 
-    /// Every line that a rule takes holds one of these.
-    pub fn needles(&self) -> impl Iterator<Item = &[u8]> {
-        self.index.short_texts.iter().chain(self.index.long.texts()).map(Vec::as_slice)
+    /// Every line that a rule takes holds one of these texts. Each comes with the wording that needs it.
+    pub fn needles(&self) -> impl Iterator<Item = (&[u8], &Wording)> {
+        let Index { long, long_places, short_texts, short_places, .. } = &self.index;
+        let all = short_texts.iter().zip(short_places).chain(long.texts().iter().zip(long_places));
+        all.map(|(text, (rule, wording))| (text.as_slice(), &self.rules[*rule].wordings[*wording]))
     }
 
     /// Whether a line shows the job getting on with its work, or whether one of several lines may.

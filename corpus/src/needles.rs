@@ -1,10 +1,10 @@
 //! Finds hundreds of fixed texts in training output at the speed of a search for a few.
 //!
-//! Aho-Corasick is that fast only up to 32 texts. Ours are long, so it is enough to look at every `STRIDE`th
+//! Vector searches are that fast only for a few dozen texts. Ours are long, so it is enough to look at every `STRIDE`th
 //! position: any occurrence has one of `STRIDE` neighbouring grams there.
 
 const GRAM: usize = 7;
-const STRIDE: usize = 5;
+const STRIDE: usize = 6;
 /// So many grams are looked up between two branches.
 const STEPS: usize = 4;
 const BITS: u32 = 18;

@@ -36,8 +36,8 @@ impl Wording {
         self.regex().is_ok_and(|regex| regex.is_match(text))
     }
 
-    /// The last is the best to search for.
-    pub(crate) fn requirements(&self) -> Result<Vec<AnyOf>, String> {
+    /// Every match holds one text of each list. The last list is the best to search for.
+    pub fn requirements(&self) -> Result<Vec<AnyOf>, String> {
         match PARSED.binary_search_by_key(&self.pattern(), |(pattern, _)| pattern) {
             Ok(at) => Ok(PARSED[at].1.iter().map(|texts| texts.iter().map(|text| text.to_vec()).collect()).collect()),
             Err(_) => fixed_text::requirements(self.pattern()),

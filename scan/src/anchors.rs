@@ -1,29 +1,67 @@
 //! The fixed texts that mark a line as worth parsing: the parser's own, and those of the corpus's wordings.
 
-use aho_corasick::{AhoCorasick, MatchKind};
-use memchr::memrchr;
+mod short;
+
+use memchr::{memchr2, memmem::Finder, memrchr, memrchr2};
 use triage_corpus::{Corpus, Needles};
 
+use self::short::ShortTexts;
 use crate::sift::record;
 
-/// Each stands for several short texts, of which the fastest search takes only 32. `File ` also finds the frames whose
-/// quote is escaped.
-const SHARED_PARTS: &[&str] = &["CCL ", "File ", "NET/", "Preempt", " change"];
-
 pub(crate) struct Anchors {
-    short: AhoCorasick,
     long: Needles,
+    short: ShortTexts,
+    conditions: Vec<Condition>,
+}
+
+/// A short text such as `rank ` is on every line of some logs, so it counts only with the rest of its wording.
+struct Condition {
+    text: Vec<u8>,
+    /// The line must hold one text of each list.
+    others: Vec<Vec<Finder<'static>>>,
 }
 
 impl Anchors {
     pub(crate) fn new(corpus: &Corpus) -> Self {
-        let (short, long) = texts(corpus);
-        let short = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(dealt(short));
-        Self { short: short.expect("a few short texts fit an automaton"), long: Needles::new(long) }
+        let ours = triage_parser::ANCHORS.iter().chain(record::ANCHORS).map(|anchor| (anchor.as_bytes(), None));
+        let all = ours.chain(corpus.needles().map(|(needle, wording)| (needle, Some(wording))));
+        let (short, long): (Vec<_>, Vec<_>) = all.partition(|(text, _)| text.len() < Needles::MIN_LENGTH);
+        let finders = |texts: &Vec<Vec<u8>>| texts.iter().map(|text| Finder::new(text).into_owned()).collect();
+        let conditions = short.iter().map(|(text, wording)| {
+            let all = wording.and_then(|wording| wording.requirements().ok()).unwrap_or_default();
+            Condition { text: text.to_vec(), others: all.iter().rev().skip(1).map(finders).collect() }
+        });
+        Self {
+            conditions: conditions.collect(),
+            short: ShortTexts::new(&short.iter().map(|(text, _)| *text).collect::<Vec<_>>()),
+            long: Needles::new(long.into_iter().map(|(text, _)| text.to_vec()).collect()),
+        }
     }
 
     pub(crate) fn in_text<'a>(&'a self, bytes: &'a [u8]) -> Search<'a> {
         Search { anchors: self, bytes, next_short: None }
+    }
+
+    /// A position on the first line that meets a condition.
+    fn find_short(&self, bytes: &[u8]) -> Option<usize> {
+        // Each is tried once on a line, however often its text stands there.
+        let (mut line, mut tried) = (0..0, Vec::new());
+        self.short.find(bytes, |number, at| {
+            let Condition { text, others } = &self.conditions[number];
+            if !bytes[at..].starts_with(text) || others.is_empty() {
+                return bytes[at..].starts_with(text);
+            }
+            if at >= line.end {
+                let start = memrchr2(b'\n', b'\r', &bytes[..at]).map_or(0, |n| n + 1);
+                line = start..memchr2(b'\n', b'\r', &bytes[at..]).map_or(bytes.len(), |n| at + n);
+                tried.clear();
+            }
+            if tried.contains(&number) {
+                return false;
+            }
+            tried.push(number);
+            others.iter().all(|texts| texts.iter().any(|text| text.find(&bytes[line.clone()]).is_some()))
+        })
     }
 }
 
@@ -37,36 +75,13 @@ pub(crate) struct Search<'a> {
 impl Search<'_> {
     /// The start of the first line from `at` on that holds an anchor, or the end of the text. `at` starts a line.
     pub(crate) fn next_line(&mut self, at: usize) -> usize {
-        let Self { anchors: Anchors { short, long }, bytes, .. } = *self;
+        let Self { anchors, bytes, .. } = *self;
         let line_start = |inside: usize| memrchr(b'\n', &bytes[at..at + inside]).map_or(at, |n| at + n + 1);
         let known = self.next_short.filter(|next| *next >= at);
-        let next = known.unwrap_or_else(|| short.find(&bytes[at..]).map_or(bytes.len(), |hit| line_start(hit.start())));
+        let next = known.unwrap_or_else(|| anchors.find_short(&bytes[at..]).map_or(bytes.len(), line_start));
         self.next_short = Some(next);
-        long.find(&bytes[at..next]).map_or(next, line_start)
+        anchors.long.find(&bytes[at..next]).map_or(next, line_start)
     }
-}
-
-/// The short and the long texts, and of the short only those that hold no other.
-fn texts(corpus: &Corpus) -> (Vec<&[u8]>, Vec<Vec<u8>>) {
-    let ours = triage_parser::ANCHORS.iter().chain(record::ANCHORS).chain(SHARED_PARTS);
-    let all = ours.map(|anchor| anchor.as_bytes()).chain(corpus.needles());
-    let (mut short, long): (Vec<_>, Vec<_>) = all.partition(|text| text.len() < Needles::MIN_LENGTH);
-    short.sort_by_key(|text| text.len());
-    let mut needed: Vec<&[u8]> = Vec::new();
-    for text in short {
-        if !needed.iter().any(|shorter| text.windows(shorter.len()).any(|part| part == *shorter)) {
-            needed.push(text);
-        }
-    }
-    (needed, long.into_iter().map(<[u8]>::to_vec).collect())
-}
-
-/// The search deals its texts into eight buckets in turn. It has fewer false alarms where those of a bucket start with
-/// the same classes of characters.
-fn dealt(mut texts: Vec<&[u8]>) -> Vec<&[u8]> {
-    texts.sort_by_key(|text| text.first_chunk::<4>().map(|start| start.map(|byte| byte >> 5)));
-    let each = texts.len().div_ceil(8);
-    (0..each).flat_map(|turn| texts.iter().skip(turn).step_by(each).copied()).collect()
 }
 
 #[cfg(test)]
@@ -74,9 +89,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_short_texts_fit_the_fastest_search() {
+    fn every_sample_of_a_rule_is_found_and_common_words_are_not() {
         let corpus = Corpus::built_in();
-        let short: Vec<_> = texts(&corpus).0.into_iter().map(String::from_utf8_lossy).collect();
-        assert!(short.len() <= 32, "give the newest wordings 11 fixed characters in a row: {short:?}");
+        let anchors = Anchors::new(&corpus);
+        let dull = "[rank 3] loss changed on device cuda:3, 0 failed\n";
+        let rules = corpus.rules().iter().filter(|rule| rule.fact != Some(triage_corpus::Fact::Progress));
+        for sample in rules.flat_map(|rule| &rule.fires) {
+            let text = format!("{dull}{}\n", sample.get_ref());
+            assert_eq!(anchors.in_text(text.as_bytes()).next_line(0), dull.len(), "{text}");
+        }
     }
 }

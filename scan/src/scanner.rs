@@ -35,12 +35,22 @@ pub struct Scanner<'a> {
     pub(crate) tuned: bool,
     chunk_size: usize,
     large_dump: Mutex<()>,
+    /// Left by earlier files. A new one costs a page fault for every 4 KiB.
+    spare_buffers: Mutex<Vec<Buffer>>,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(corpus: &'a Corpus) -> Self {
         let (anchors, screen) = (Anchors::new(corpus), OnceLock::new());
-        Self { corpus, anchors, screen, tuned: true, chunk_size: 512 << 10, large_dump: Mutex::new(()) }
+        Self {
+            corpus,
+            anchors,
+            screen,
+            tuned: true,
+            chunk_size: 512 << 10,
+            large_dump: Mutex::new(()),
+            spare_buffers: Mutex::default(),
+        }
     }
 
     /// Any size gives the same excerpt.
@@ -55,26 +65,26 @@ impl<'a> Scanner<'a> {
             chunks.look_ahead(MAX_LOOK_AHEAD, |block| Margin::learn(self, &uncoloured(block))).unwrap_or_default();
         let chunks = Mutex::new(chunks);
         let merger = Mutex::new(Merger::default());
-        let next = |(buffer, known): &mut (Buffer, Known)| {
-            let (chunk, more) = {
-                let mut chunks = chunks.lock().expect("no reader panics");
-                (chunks.read_into(buffer), !chunks.ended)
-            };
-            if let Some(chunk) = chunk {
-                let sifted = sift(self, &margin, known, buffer, chunk.context);
-                merger.lock().expect("no merge panics").add(chunk.number, sifted);
-            }
+        // Reads so many chunks, and tells whether there are more.
+        let work = |limit: usize| {
+            let spare = || self.spare_buffers.lock().expect("nothing panics under this lock");
+            let (mut buffer, mut known) = (spare().pop().unwrap_or_default(), Known::default());
+            let more = (0..limit).all(|_| {
+                let (chunk, more) = {
+                    let mut chunks = chunks.lock().expect("no reader panics");
+                    (chunks.read_into(&mut buffer), !chunks.ended)
+                };
+                if let Some(chunk) = chunk {
+                    let sifted = sift(self, &margin, &mut known, &buffer, chunk.context);
+                    merger.lock().expect("no merge panics").add(chunk.number, sifted);
+                }
+                more
+            });
+            spare().push(buffer);
             more
         };
-        if next(&mut Default::default()) {
-            rayon::scope(|scope| {
-                for _ in 0..rayon::current_num_threads() {
-                    scope.spawn(|_| {
-                        let mut reused = Default::default();
-                        while next(&mut reused) {}
-                    });
-                }
-            });
+        if work(1) {
+            rayon::scope(|scope| (0..rayon::current_num_threads()).for_each(|_| scope.spawn(|_| _ = work(usize::MAX))));
         }
         let chunks = chunks.into_inner().expect("no reader panics");
         let merger = merger.into_inner().expect("no merge panics");

@@ -122,6 +122,10 @@ impl Sifter<'_> {
         let line = unwrapped(raw);
         let mut start = 0;
         for end in memchr2_iter(b'\r', b'\n', &line).chain([line.len()]) {
+            if end == start && line.get(end) == Some(&b'\r') {
+                start += 1;
+                continue;
+            }
             let text = self.text(&line[start..end]);
             let choice = choose(self.scanner.corpus, &text, announced, self.out.newlines, &mut self.out.calls);
             self.follow = if choice.is_frame { FOLLOW } else { self.follow };

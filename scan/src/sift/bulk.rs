@@ -1,101 +1,28 @@
-//! The tuned path for the INFO lines that fill a verbose log. A thread starts all its lines with the same head, so the
-//! grammar reads each head once. Any line with a surprise in it is left to the general path.
+//! The tuned path for the INFO lines that fill a verbose log. Any line with a surprise in it is left to the general path.
 
+mod heads;
 mod templates;
 
-use std::{borrow::Cow, ops::Range, rc::Rc, sync::LazyLock};
+use std::borrow::Cow;
 
-use memchr::memmem::Finder;
-use rustc_hash::FxHashMap;
 use triage_parser::{
-    Message, Prefix, Shape, is_interrupted, messages,
-    nccl::{self, Level, UsualCall, Writer},
+    Message, Prefix, Shape, is_interrupted,
+    nccl::{self, Level, UsualCall},
     plain,
 };
 
-use self::templates::{Template, Templates};
-use super::{MAX_TEXT, Sifter};
-use crate::{
-    calls::process_key,
-    select::{choose_nccl, writer_of},
+use self::{
+    heads::{Head, Heads},
+    templates::{Template, Templates},
 };
-
-const MARKER: &str = "NCCL INFO ";
-const MAX_HEAD: usize = 256;
-/// Heads with a time in them never repeat.
-const MAX_HEADS: usize = 1 << 15;
-
-static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(MARKER));
-
-/// What a line says up to the end of [`MARKER`]. Ranges and offsets are in that text.
-struct Head {
-    host: Option<Range<usize>>,
-    /// All but the host.
-    writer: Writer<'static>,
-    writer_key: u64,
-    process_key: u64,
-    template_key: u64,
-    body: usize,
-}
+use super::{MAX_TEXT, Sifter};
+use crate::select::choose_nccl;
 
 /// What a thread has learned from earlier lines. It changes only the speed.
 #[derive(Default)]
 pub(crate) struct Known {
     heads: Heads,
     templates: Templates,
-}
-
-#[derive(Default)]
-struct Heads(FxHashMap<Box<[u8]>, Rc<Head>>);
-
-impl Heads {
-    /// The head that `bytes` starts with, which most often has the length of the one before.
-    fn find<'b>(&mut self, bytes: &'b [u8], likely_length: usize) -> Option<(&'b [u8], Rc<Head>)> {
-        if let Some(text) = bytes.get(..likely_length).filter(|text| text.ends_with(MARKER.as_bytes()))
-            && let Some(head) = self.0.get(text)
-        {
-            return Some((text, head.clone()));
-        }
-        let text = &bytes[..FINDER.find(&bytes[..bytes.len().min(MAX_HEAD)])? + MARKER.len()];
-        if let Some(head) = self.0.get(text) {
-            return Some((text, head.clone()));
-        }
-        let head = Rc::new(Head::parse(text)?);
-        if self.0.len() == MAX_HEADS {
-            self.0.clear();
-        }
-        self.0.insert(text.into(), head.clone());
-        Some((text, head))
-    }
-}
-
-impl Head {
-    /// `None` unless the head means the same whatever follows it.
-    fn parse(bytes: &[u8]) -> Option<Self> {
-        let text = str::from_utf8(bytes).ok().filter(|_| !bytes.iter().any(u8::is_ascii_control))?;
-        let is_open = |open, close| text.rfind(open) > text.rfind(close);
-        if text.trim_start().starts_with(['{', '"']) || is_open('[', ']') || is_open('(', ')') {
-            return None;
-        }
-        let sample = [text, "x"].concat();
-        let message = messages(&sample).next()?;
-        let Shape::Nccl(nccl::Line { writer, level: Level::Info, message: "x", .. }) = message.shape else {
-            return None;
-        };
-        let offset = |part: &str| part.as_ptr().addr() - sample.as_ptr().addr();
-        (offset(message.body) + message.body.len() == sample.len()).then(|| Self {
-            host: writer.host.map(|host| offset(host)..offset(host) + host.len()),
-            writer: Writer { host: None, pid: writer.pid, thread: writer.thread, device: writer.device },
-            writer_key: writer_of(&message),
-            process_key: process_key(writer),
-            template_key: templates::head_key(bytes),
-            body: offset(message.body),
-        })
-    }
-
-    fn writer<'t>(&self, line: &'t str) -> Writer<'t> {
-        Writer { host: self.host.clone().map(|host| &line[host]), ..self.writer }
-    }
 }
 
 impl Sifter<'_> {

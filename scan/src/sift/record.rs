@@ -9,7 +9,8 @@ use triage_parser::Prefix;
 const MAX_FRONT: usize = 128;
 
 /// JSON's escapes can hide a wording from a search, so lines with these are always unwrapped.
-pub(crate) const ANCHORS: &[&str] = &["\"log\":", "\"message\":\"", "\"message\": ", "\"MESSAGE\"", "\"textPayload\""];
+pub(crate) const ANCHORS: &[&str] =
+    &["\"log\":", "\"message\":\"", "\"message\": ", "\"MESSAGE\"", "\"textPayload\"", "File \\\""];
 
 /// Docker and Fluent Bit, CloudWatch and most loggers, journald, Google Cloud, Loki, OpenTelemetry, Splunk and others.
 const TEXT_KEYS: &[&str] = &[

@@ -3,7 +3,7 @@ use std::sync::LazyLock;
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 use triage_corpus::Corpus;
 
-use super::*;
+use super::{heads::MARKER, *};
 use crate::{
     Scanner,
     sift::{Sifted, margin::Margin},
@@ -28,6 +28,10 @@ const FRONTS: &[&str] = &[
     "gpu-7: ",
     "(Worker pid=12, ip=10.0.0.2) ",
     "2025-03-04T05:06:07.1Z stderr F ",
+    "2025-03-04T05:06:59.9Z stderr F ",
+    "2025-03-04T05:06:99.9Z stderr F ",
+    "[2025-03-04 05:06:07] ",
+    "[2025-03-04 05:06:18] ",
     "ERROR 07-31 10:00:00 ",
     "raise ",
     "[pod/",

@@ -1,0 +1,143 @@
+//! Finds a few dozen texts of four bytes or more, a vector of positions at a time.
+//!
+//! Each text puts its rarest four bytes into one of eight buckets, and shuffles tell where the text could continue all
+//! four of some bucket. Libraries take a text's first bytes and deal the buckets in turn, which on logs raises enough
+//! false alarms to double the time.
+
+use fearless_simd::{Level, Simd, dispatch, prelude::*, u8x16, u8x32};
+use rustc_hash::FxHashMap;
+
+const WIDTH: usize = 4;
+const BUCKETS: usize = 8;
+const LANES: usize = 32;
+
+type Gram = [u8; WIDTH];
+
+pub(super) struct ShortTexts {
+    /// The number of each text that has the gram, and where in the text it stands.
+    grams: FxHashMap<u32, Vec<(usize, usize)>>,
+    /// For each byte of a gram and each of its halves, the buckets that accept each value.
+    tables: [[[u8; 16]; 2]; WIDTH],
+    level: Level,
+}
+
+/// Roughly how many in a thousand bytes of a log are this one.
+fn frequency(byte: u8) -> f32 {
+    match byte {
+        b' ' => 150.0,
+        b'e' | b't' | b'0' => 60.0,
+        b'a' | b'i' | b'n' | b'o' | b'r' | b's' | b'1' => 40.0,
+        b'c' | b'd' | b'l' | b'm' | b'p' | b'2'..=b'9' | b'.' | b':' | b'/' => 20.0,
+        b'a'..=b'z' | b'_' | b'-' | b',' | b'|' | b'[' | b']' => 8.0,
+        b'!'..=b'~' => 2.0,
+        _ => 0.5,
+    }
+}
+
+/// How often a bucket with these grams raises an alarm. It accepts any mix of the halves of their bytes.
+fn alarms(grams: &[Gram]) -> f32 {
+    let accepted = |at: usize| -> f32 {
+        let halves = |shift: u8| {
+            let set = grams.iter().fold(0u16, |set, gram| set | 1 << (gram[at] >> shift & 15));
+            (0..16u8).filter(move |half| set >> half & 1 == 1)
+        };
+        halves(4).flat_map(|high| halves(0).map(move |low| frequency(high << 4 | low))).sum()
+    };
+    (0..WIDTH).map(accepted).product()
+}
+
+/// Puts each gram where it adds the fewest alarms, and then moves each again, now that the others are placed.
+fn buckets(grams: &[Gram]) -> [Vec<Gram>; BUCKETS] {
+    let mut buckets: [Vec<Gram>; BUCKETS] = Default::default();
+    for gram in grams.iter().chain(grams) {
+        buckets.iter_mut().for_each(|bucket| bucket.retain(|other| other != gram));
+        let added = buckets.each_ref().map(|bucket| alarms(&[bucket, &[*gram][..]].concat()) - alarms(bucket));
+        let best = (0..BUCKETS).min_by(|a, b| added[*a].total_cmp(&added[*b]));
+        buckets[best.unwrap_or(0)].push(*gram);
+    }
+    buckets
+}
+
+impl ShortTexts {
+    pub(super) fn new(texts: &[&[u8]]) -> Self {
+        let rarest = |text: &&[u8]| {
+            let grams = (0..text.len()).filter_map(|at| Some((*text[at..].first_chunk()?, at)));
+            grams.min_by(|a, b| alarms(&[a.0]).total_cmp(&alarms(&[b.0]))).expect("a text has four bytes")
+        };
+        let mut grams = FxHashMap::<_, Vec<_>>::default();
+        for (number, (gram, offset)) in texts.iter().map(rarest).enumerate() {
+            grams.entry(u32::from_ne_bytes(gram)).or_default().push((number, offset));
+        }
+        let mut tables = [[[0; 16]; 2]; WIDTH];
+        for (number, bucket) in
+            buckets(&grams.keys().map(|gram| gram.to_ne_bytes()).collect::<Vec<_>>()).iter().enumerate()
+        {
+            for (at, byte) in bucket.iter().flat_map(|gram| gram.iter().enumerate()) {
+                tables[at][0][usize::from(byte & 15)] |= 1 << number;
+                tables[at][1][usize::from(byte >> 4)] |= 1 << number;
+            }
+        }
+        Self { grams, tables, level: Level::new() }
+    }
+
+    /// The first position of a gram that `accept` takes. It gets the number of the text and where that would start.
+    pub(super) fn find(&self, bytes: &[u8], mut accept: impl FnMut(usize, usize) -> bool) -> Option<usize> {
+        let mut is_accepted = |at: &usize| {
+            let texts = bytes[*at..].first_chunk().and_then(|gram| self.grams.get(&u32::from_ne_bytes(*gram)));
+            texts.into_iter().flatten().any(|(text, offset)| offset <= at && accept(*text, at - offset))
+        };
+        let mut at = 0;
+        loop {
+            let (skipped, mut lanes) = dispatch!(self.level, simd => self.next_alarms(simd, &bytes[at..]));
+            at += skipped;
+            if lanes == 0 {
+                return (at..bytes.len()).find(is_accepted);
+            }
+            while lanes != 0 {
+                let found = at + lanes.trailing_zeros() as usize;
+                if is_accepted(&found) {
+                    return Some(found);
+                }
+                lanes &= lanes - 1;
+            }
+            at += LANES;
+        }
+    }
+
+    /// Where the first vector with an alarm starts, and a bit for each alarm. No bits mean that no whole vector is left.
+    #[inline(always)]
+    fn next_alarms<S: Simd>(&self, simd: S, bytes: &[u8]) -> (usize, u64) {
+        let mut at = 0;
+        while let Some(block) = bytes[at..].first_chunk::<{ LANES + WIDTH - 1 }>() {
+            let mut buckets = u8x32::splat(simd, u8::MAX);
+            for (offset, [low, high]) in self.tables.iter().enumerate() {
+                let lanes = u8x32::from_slice(simd, &block[offset..offset + LANES]);
+                buckets &= u8x32::block_splat(u8x16::from_slice(simd, low)).swizzle_dyn_within_blocks(lanes & 15)
+                    & u8x32::block_splat(u8x16::from_slice(simd, high)).swizzle_dyn_within_blocks(lanes >> 4);
+            }
+            let lanes = buckets.simd_eq(0).to_bitmask() ^ u64::from(u32::MAX);
+            if lanes != 0 {
+                return (at, lanes);
+            }
+            at += LANES;
+        }
+        (at, 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_is_found_at_every_offset() {
+        let texts: [&[u8]; 3] = [b"[TC]", b"the Killed", "█ é".as_bytes()];
+        let finder = ShortTexts::new(&texts);
+        for (number, text) in texts.into_iter().enumerate() {
+            for (before, after) in (0..80).flat_map(|before| [(before, 0), (before, 50)]) {
+                let bytes = [&b"x".repeat(before), text, &b"x".repeat(after)].concat();
+                assert!(finder.find(&bytes, |text, start| (text, start) == (number, before)).is_some());
+            }
+        }
+    }
+}
