@@ -101,7 +101,7 @@ impl<'a> Prefix<'a> {
 
 fn any_tag(input: &str) -> Parsed<'_, Tag<'_>> {
     match input.as_bytes().first() {
-        Some(b'[') => alt((torch_rank, mpi, tee, native, pod, own_time, teamcity, bracketed)).parse(input),
+        Some(b'[') => alt((torch_rank, mpi, tee, native, pod, own_time, bracketed)).parse(input),
         Some(b'(') => alt((skypilot, process)).parse(input),
         Some(b'>' | b'|' | b':' | b'"') => value(Tag::Noise, take(1usize)).parse(input),
         _ => alt((srun, agent, syslog, collector_time, vllm, stream, test_runner, compose, pdsh)).parse(input),
@@ -152,11 +152,6 @@ fn own_time(input: &str) -> Parsed<'_, Tag<'_>> {
     let spaced = preceded(peek((take(10usize), char(' '))), time::iso);
     let dmesg = delimited((alpha1, char(' ')), time::syslog, (char(' '), digit1));
     delimited(char('['), alt((spaced, dmesg)), char(']')).map(Tag::Time).parse(input)
-}
-
-/// `[05:06:07]W:`, with a letter for the stream.
-fn teamcity(input: &str) -> Parsed<'_, Tag<'_>> {
-    value(Tag::Noise, (char('['), time::clock, char(']'), one_of("iWEF"), char(':'))).parse(input)
 }
 
 fn level(input: &str) -> Parsed<'_, &str> {
@@ -309,7 +304,6 @@ mod tests {
             "\u{feff}2025-03-04T05:06:07.1234567Z ##[error]",
             "[2025-03-04T05:06:07.123Z] [gpu-2] ",
             "E       ",
-            "[05:06:07]W:\t [Step 2/3] ",
         ] {
             assert_eq!(read(&format!("{front}KeyError: 'x'")), (Prefix::default(), "KeyError: 'x'"), "{front}");
         }

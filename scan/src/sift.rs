@@ -169,7 +169,11 @@ impl Sifter<'_> {
                 let start = memrchr2(b'\n', b'\r', &stretch[..end]).map_or(0, |n| n + 1);
                 let line = unwrapped(&stretch[start..end]);
                 let mut parts = line.rsplit(|byte| matches!(byte, b'\r' | b'\n'));
-                if let Some(last_progress) = parts.find(|part| corpus.shows_progress(part)) {
+                let is_progress = |part: &&[u8]| {
+                    corpus.shows_progress(part)
+                        && (self.margin.is_empty() || corpus.shows_progress(self.text(part).as_bytes()))
+                };
+                if let Some(last_progress) = parts.find(is_progress) {
                     let number = u64::from(*last_line) - count(&stretch[start..], b'\n') as u64;
                     let text = self.text(last_progress.trim_ascii_end()).into();
                     self.out.progress.push(((range.start + start) as u64, Line { number, text, count: 1 }));

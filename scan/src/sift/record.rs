@@ -1,7 +1,8 @@
-//! The JSON records in which collectors store each line of a log.
+//! The records in which collectors store each line of a log.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::LazyLock};
 
+use regex::bytes::Regex;
 use serde_json::{Map, Value};
 use triage_parser::Prefix;
 
@@ -27,10 +28,22 @@ const TEXT_KEYS: &[&str] = &[
     "_raw",
     "@message",
     "short_message",
+    "content",
+    "Output",
 ];
+
+/// Its `[Step 2/3]` would pass for the job's progress if it stayed like other prefixes.
+static TEAMCITY: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?-u)^\[[\d:]{8}\][ iWEF]:\t+( ?\[Step \d+/\d+\] ?)?").expect("the pattern is valid")
+});
 
 /// The text that a record holds, which may have several lines, or else `raw`.
 pub(crate) fn unwrapped(raw: &[u8]) -> Cow<'_, [u8]> {
+    if raw.get(11..13) == Some(b":\t")
+        && let Some(front) = TEAMCITY.find(raw)
+    {
+        return raw[front.end()..].into();
+    }
     let line = raw.trim_ascii();
     let line = line.strip_suffix(b",").unwrap_or(line);
     let text = match line {
@@ -91,6 +104,7 @@ mod tests {
             (r#"3: {"msg":"a\nb"}"#, "3: a\n3: b"),
             ("2025-03-04T05:06:07+00:00\tdocker.train\t{\"log\":\"a\"}", "a"),
             (r#"HTTPError: {"message":"x"}"#, r#"HTTPError: {"message":"x"}"#),
+            ("[05:06:07]W:\t [Step 2/3] a", "a"),
             (r#"{"loss":1.5}"#, r#"{"loss":1.5}"#),
         ] {
             assert_eq!(unwrapped(raw.as_bytes()), text.as_bytes());
