@@ -34,7 +34,7 @@ fn a_report_of_any_format_is_replaced_even_among_the_logs() {
             String::from_utf8(command.assert().success().get_output().stdout.clone()).unwrap()
         };
         fs::create_dir(folder.path().join("logs")).unwrap();
-        fs::write(folder.path().join("notes"), "to be replaced\n").unwrap();
+        fs::write(folder.path().join("notes"), "## NCCL 2.27 tests: no Error yet\n").unwrap();
         let job = job.to_str().unwrap();
         let added = run(&["archive", "add", job]);
         let id = added.split(' ').nth(1).unwrap();

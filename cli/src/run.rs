@@ -89,6 +89,7 @@ pub fn run(corpus: &Corpus, args: &Args, archive: Option<&Path>) -> anyhow::Resu
 /// Stays with the job to its end. Returns the status to exit with, and whether there is a report.
 fn attend(job: &Job, reporter: &Reporter, args: &Args) -> (u8, bool) {
     let mut watcher = args.stall.map(|limit| Watcher::new(job, reporter.settings, reporter.folder, limit));
+    let mut has_warned = false;
     while let Some(watcher) = &mut watcher
         && guarded(|| Ok(watcher.next_stall())).unwrap_or(false)
     {
@@ -112,12 +113,16 @@ fn attend(job: &Job, reporter: &Reporter, args: &Args) -> (u8, bool) {
             return (KILLED_FOR_STALL, true);
         }
         guarded(|| diagnosis.map(|diagnosis| reporter.warn(&diagnosis)).transpose());
+        has_warned = true;
     }
     let code = job.wait();
     reporter.log.close();
     if code == 0 {
         watcher.iter_mut().for_each(Watcher::forget);
         reporter.withdraw();
+        if has_warned {
+            say("the job got over its stall and succeeded");
+        }
         return (code, false);
     }
     let known = Known { exit_code: Some(code.into()), hung: watcher.is_some_and(|w| w.is_stalled()), attempt: None };

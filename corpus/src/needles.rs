@@ -130,8 +130,8 @@ mod tests {
 
     #[test]
     fn a_text_is_found_at_every_offset() {
-        let needles = Needles::new(vec![b"Broken pipe".to_vec(), b"no socket interface found".to_vec()]);
-        for (number, text) in ["Broken pipe", "no socket interface found"].into_iter().enumerate() {
+        let needles = Needles::new(vec![b"Broken pipes".to_vec(), b"no socket interface found".to_vec()]);
+        for (number, text) in ["Broken pipes", "no socket interface found"].into_iter().enumerate() {
             for (offset, after) in (0..60).flat_map(|offset| [(offset, 0), (offset, 40)]) {
                 let mut found = Vec::new();
                 needles.search(

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use triage_parser::ANCHORS;
+use triage_parser::{Shape, messages, python};
 
 use crate::{
     kind::{HEAD, Kind},
@@ -29,10 +29,19 @@ pub fn is_evidence(path: &Path, inputs: &[PathBuf], for_hosts: bool) -> bool {
     match Kind::of(&sample[..sample.len().min(HEAD)]) {
         Kind::OwnReport => false,
         Kind::Text if is_host_list(&text) && (for_hosts || !has_log_name) => false,
-        _ if has_log_name || ANCHORS.iter().any(|anchor| text.contains(anchor)) => true,
+        _ if has_log_name || text.lines().any(is_of_a_job) => true,
         Kind::Gzip | Kind::Zstd | Kind::Xz | Kind::Tar | Kind::Zip | Kind::Digest | Kind::Other(_) => true,
         _ => walk::sources(inputs).0.iter().any(|input| is_same(input, &file) || is_sibling(input, path)),
     }
+}
+
+/// Not what a report or a summary may say of a job, but a line as a job writes it.
+fn is_of_a_job(line: &str) -> bool {
+    messages(line).any(|message| match message.shape {
+        Shape::Nccl(line) => line.writer.pid.is_some(),
+        Shape::Python(line) => line == python::Line::Traceback,
+        _ => message.prefix.agent.is_some() || message.prefix.native,
+    })
 }
 
 fn is_host_list(text: &str) -> bool {
@@ -47,5 +56,8 @@ fn is_same(input: &Source, file: &Metadata) -> bool {
 /// `-o logs/*.txt` makes the first file the output, and the others the inputs.
 fn is_sibling(input: &Source, path: &Path) -> bool {
     let is_file = input.named && input.size.is_some();
-    is_file && input.path.parent() == path.parent() && input.path.extension() == path.extension()
+    is_file
+        && path < input.path.as_path()
+        && input.path.parent() == path.parent()
+        && input.path.extension() == path.extension()
 }

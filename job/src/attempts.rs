@@ -99,7 +99,10 @@ fn first_attempts(logs: &[Log]) -> (usize, Vec<usize>) {
 fn parts(mut notes: Vec<Note>) -> Vec<Vec<Note>> {
     let (mut part, mut launch, mut latest, mut is_under_way) = (0, None, None, false);
     for note in &mut notes {
-        let time = note.time.filter(|_| !note.is(Fact::Kernel));
+        // The scheduler and the kernel may be in another time zone than the job's container.
+        let is_launchers =
+            note.agent.is_some() || matches!(note.fact(), Some(Fact::Launched | Fact::Exited | Fact::Died));
+        let time = note.time.filter(|_| is_launchers || matches!(note.what, What::Watchdog(_)));
         if note.is(Fact::Launched) {
             let banner = (note.stream, note.rule().map(Rule::id));
             let goes_back = time.zip(latest).is_some_and(|(now, latest)| now.seconds_after(latest) < 0);

@@ -34,7 +34,7 @@ pub(crate) fn slurm_job(path: &str) -> Option<u32> {
 /// The ranks that a dump's name may give, the likeliest first. A shell numbers its `<(...)` by itself.
 pub(crate) fn dump_ranks(path: &str) -> impl Iterator<Item = u32> {
     let name = components(path).next_back().filter(|_| !path.starts_with("/dev/fd/") && !path.starts_with("/proc/"));
-    name.into_iter().flat_map(|name| [log_rank(name), trailing_number(name)]).flatten()
+    name.into_iter().flat_map(|name| [trailing_number(name), log_rank(name)]).flatten()
 }
 
 /// The number that ends a file's name.
@@ -48,7 +48,10 @@ pub(crate) fn trailing_number(path: &str) -> Option<u32> {
 pub(crate) fn log_rank(path: &str) -> Option<u32> {
     components(path).rev().take(2).enumerate().find_map(|(depth, name)| {
         // Folders are named after an experiment's settings too, as in `galore_rank128`.
-        let (before, after) = name.rsplit_once("rank").filter(|(before, _)| depth == 0 || before.is_empty())?;
+        let is_of_process = |before: &str| {
+            matches!(before.trim_end_matches(['_', '-', '.']), "" | "global" | "worker" | "proc" | "log" | "logs")
+        };
+        let (before, after) = name.rsplit_once("rank").filter(|(before, _)| depth == 0 || is_of_process(before))?;
         let of_something_else = ["node", "local", "machine", "lora"].iter().any(|word| before.contains(word));
         let digits = after.trim_start_matches(['_', '-', '.']).split(|c: char| !c.is_ascii_digit()).next()?;
         number(digits).filter(|_| !of_something_else && !before.ends_with(|c: char| c.is_ascii_alphabetic()))
@@ -89,7 +92,9 @@ mod tests {
         assert_eq!(log_rank("logs/local_rank_1.log"), None);
         assert_eq!(log_rank("galore_rank128/train.log"), None);
         assert_eq!(dump_ranks("fr/trace_7.json").next(), Some(7));
-        assert_eq!(dump_ranks("fr/rank_7_job4411.pkl").next(), Some(7));
+        assert!(dump_ranks("fr/rank_7_job4411.pkl").eq([4411, 7]));
+        assert_eq!(dump_ranks("fr/galore_rank2_trace_0").next(), Some(0));
+        assert_eq!(log_rank("global_rank_2/stderr.log"), Some(2));
         assert_eq!(dump_ranks("/dev/fd/63").next(), None);
     }
 

@@ -30,13 +30,19 @@ pub(crate) fn place<'a>(files: &[&'a Excerpt], notes: &mut [Note<'a>]) {
     let has_ranks =
         notes.iter().any(|note| note.who.host.is_some() && (note.who.rank.is_some() || note.event().is_some()));
 
+    // As in `train_1`. Few hosts have an underscore in their names, and fewer run only the rank of their own number.
+    let only_ranks: Agreed<usize, u32> = notes.iter().filter_map(|note| Some((note.file(), note.who.rank?))).collect();
+    let is_named_after_its_rank = |file: usize, name: &str| {
+        name.rsplit_once('_')
+            .and_then(|(_, number)| number.parse().ok())
+            .is_some_and(|number: u32| only_ranks.get(file) == Some(number))
+    };
     let from_name = |file: usize| {
         let mentioned = paths::mentions(&files[file].path).find_map(|word| hosts.get(word).copied());
         let name = name_of(file).filter(|_| several_names);
         let own = name.filter(|name| {
-            // `train_1` is no host: a host's name has no underscore.
             names_are_hosts
-                && !name.contains('_')
+                && !is_named_after_its_rank(file, name)
                 && (launched.contains(&file) || name.contains(|c: char| c.is_ascii_digit()))
         });
         mentioned.or(name.and_then(|name| behind_name.get(name))).or(own)

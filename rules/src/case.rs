@@ -25,7 +25,7 @@ pub(crate) struct Case<'a> {
 
 impl<'a> Case<'a> {
     pub(crate) fn new(job: &'a Job<'a>, known: Known) -> Self {
-        let known = Known { hung: known.hung || ends_in_a_stall(job), ..known };
+        let known = Known { hung: known.hung || known.exit_code != Some(0) && ends_in_a_stall(job), ..known };
         let members = || job.communicators.iter().flat_map(|communicator| &communicator.members);
         let closed = members().next().is_some() && members().all(|member| member.phase == CommPhase::Destroyed);
         let finished = closed || job.with_fact(Fact::Finished).next().is_some() || known.exit_code == Some(0);
@@ -91,10 +91,10 @@ impl<'a> Case<'a> {
 fn ends_in_a_stall(job: &Job) -> bool {
     let is = |note: &Note, id| note.rule().is_some_and(|rule| rule.id() == id);
     job.notes.chunk_by(|a, b| a.file() == b.file()).any(|notes| {
-        let since_progress =
-            || notes.iter().rev().take_while(|note| !note.is(Fact::Progress) && !note.is(Fact::Finished));
-        let is_last = |note: &Note| is(note, "own-report") && note.line == job.files[note.file()].last_other_line;
-        let stall = since_progress().find(|note| is(note, "own-stall"));
-        stall.is_some_and(|stall| stall.get("killed").is_some() || since_progress().any(is_last))
+        let is_progress = |note: &Note| note.is(Fact::Progress) || note.is(Fact::Finished);
+        let Some(at) = notes.iter().rposition(|note| is(note, "own-stall") || is_progress(note)) else { return false };
+        let end_of_its_report = notes[at..].iter().find(|note| is(note, "own-report"));
+        let is_last = |note: &Note| note.line == job.files[note.file()].last_other_line;
+        is(&notes[at], "own-stall") && (notes[at].get("killed").is_some() || end_of_its_report.is_some_and(is_last))
     })
 }

@@ -62,7 +62,18 @@ pub fn leaves_this_host(command: &[OsString]) -> bool {
 }
 
 fn has_launcher(script: &str) -> bool {
-    script.contains(" --hostfile") || script.split(['\n', ';', '&', '|', '(', '`']).any(runs_launcher)
+    script.contains(" --hostfile")
+        || names_mpi_or_srun(script)
+        || script.split(['\n', ';', '&', '|', '(', '`']).any(runs_launcher)
+}
+
+/// Unlike `ray` or `docker`, these are seldom anything but a command, whatever wraps them.
+fn names_mpi_or_srun(script: &str) -> bool {
+    let words = || script.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
+    std::iter::once("").chain(words()).zip(words()).any(|(before, word)| {
+        matches!(word.rsplit('/').next(), Some("mpirun" | "mpiexec" | "srun"))
+            && !matches!(before, "--launcher" | "--backend")
+    })
 }
 
 /// Any unknown program may run its arguments, so a launcher's name counts unless it is evidently a value.
@@ -110,6 +121,9 @@ mod tests {
             "bash -c python prepare.py && A=1 'srun' train",
             "bash -euo pipefail -c srun train",
             "deepspeed --hostfile=hosts train.py",
+            "python3 wrap.py mpirun train",
+            "gdb --args mpirun train",
+            "unbuffer -p srun train",
         ] {
             assert!(has_launcher(command), "{command}");
         }

@@ -84,3 +84,19 @@ fn the_logs_of_two_jobs_give_no_sure_verdict() {
     assert_eq!(verdict(&report).confidence, Confidence::Medium);
     assert!(report.next_steps[0].ends_with("rank 0 is on a and on b"), "{:?}", report.next_steps);
 }
+
+#[test]
+fn a_scheduler_in_another_time_zone_does_not_hide_a_retry() {
+    let requeue = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-03-01T17:15:00 DUE TO JOB REQUEUE ***";
+    let report = judge(&[&banner(0), "[rank0]: KeyError: 'x'", requeue, &banner(20), STEPS]);
+    assert_eq!((gist(&report), report.attempts.len()), ("healthy".into(), 2));
+}
+
+#[test]
+fn a_stall_counts_only_if_nothing_follows_its_report() {
+    let stall = "nccl-triage: no progress for 1s, but the job is left running\nnccl-triage: the report is in runs/1";
+    assert_eq!(judge(&[STEPS, stall]).status.to_string(), "hung");
+    assert_eq!(gist(&judge(&[STEPS, stall, "nccl-triage: the job got over its stall and succeeded"])), "healthy");
+    let failure = judge(&[STEPS, stall, "[rank0]: KeyError: 'x'", "nccl-triage: the report is in runs/1"]);
+    assert_eq!(gist(&failure), "failed app.exception 0");
+}

@@ -24,9 +24,11 @@ fn a_pod_that_relays_other_hosts_is_not_blamed() {
 }
 
 #[test]
-fn a_name_that_no_host_can_have_is_not_excluded() {
+fn the_file_of_a_rank_is_not_excluded_as_a_host() {
     let report = judge_files(&[("train_0.log", "[rank0]: step 1/9"), ("train_1.log", &format!("[rank1]: {ECC}"))]);
     assert_eq!((gist(&report), report.hosts_to_exclude()), ("failed gpu.hardware 1".into(), None));
+    let report = judge_files(&[("gpu_1.log", "[rank0]: step 1/9"), ("gpu_2.log", &format!("[rank9]: {ECC}"))]);
+    assert_eq!(report.hosts_to_exclude().as_deref(), Some("gpu_2"));
 }
 
 #[test]

@@ -28,9 +28,10 @@ const TEXT_KEYS: &[&str] = &[
     "_raw",
     "@message",
     "short_message",
-    "content",
-    "Output",
 ];
+
+/// Behind a prefix, other keys more likely hold the job's data, such as a model's output with a traceback in it.
+const LOGGERS_KEYS: &[&str] = &["log", "message", "msg"];
 
 /// Its `[Step 2/3]` would pass for the job's progress if it stayed like other prefixes.
 static TEAMCITY: LazyLock<Regex> = LazyLock::new(|| {
@@ -49,31 +50,35 @@ pub(crate) fn unwrapped(raw: &[u8]) -> Cow<'_, [u8]> {
     let text = match line {
         [.., b'}'] => behind_prefixes(line),
         // One member of an indented record, as cloud command lines print them.
-        [b'"', .., b'"'] => serde_json::from_slice(&[b"{", line, b"}"].concat()).ok().and_then(text),
+        [b'"', .., b'"'] => {
+            serde_json::from_slice(&[b"{", line, b"}"].concat()).ok().and_then(|record| text(record, TEXT_KEYS))
+        }
         _ => None,
     };
     text.map_or(raw.into(), Cow::Owned)
 }
 
-/// Each line of the text gets the prefixes of its record. Fluentd writes a time and a tag there, and ends them in a tab.
+/// Each line of the text gets the known prefixes of its record.
 fn behind_prefixes(line: &[u8]) -> Option<Vec<u8>> {
-    let (front, record) = line.split_at(memchr::memchr(b'{', line)?);
-    let is_known = || str::from_utf8(front).is_ok_and(|front| Prefix::default().read(front).is_empty());
-    let front = if front.ends_with(b"\t") && !is_known() {
-        b""
-    } else {
-        (front.len() <= MAX_FRONT && is_known()).then_some(front)?
-    };
-    let text = text(serde_json::from_slice(record).ok()?)?;
-    Some(text.split_inclusive(|byte| *byte == b'\n').flat_map(|line| [front, line]).collect::<Vec<_>>().concat())
+    let (front, record) = line.split_at(memchr::memchr(b'{', line).filter(|at| *at <= MAX_FRONT)?);
+    let keys = if front.is_empty() { TEXT_KEYS } else { LOGGERS_KEYS };
+    let front = str::from_utf8(front).ok()?;
+    let rest = Prefix::default().read(front);
+    // Fluentd writes a time and a tag, each followed by a tab.
+    let is_tag =
+        front.split('\t').count() == 3 && rest.strip_suffix('\t').is_some_and(|tag| !tag.contains([' ', '\t']));
+    let front = if is_tag { "" } else { rest.is_empty().then_some(front)? };
+    let text = text(serde_json::from_slice(record).ok()?, keys)?;
+    let lines = text.split_inclusive(|byte| *byte == b'\n');
+    Some(lines.flat_map(|line| [front.as_bytes(), line]).collect::<Vec<_>>().concat())
 }
 
-fn text(mut record: Map<String, Value>) -> Option<Vec<u8>> {
-    let mut text = TEXT_KEYS.iter().find_map(|key| match record.remove(*key)? {
+fn text(mut record: Map<String, Value>, keys: &[&str]) -> Option<Vec<u8>> {
+    let mut text = keys.iter().find_map(|key| match record.remove(*key)? {
         Value::String(text) => Some(text.into_bytes()),
         // journald's form for text with control characters.
         Value::Array(bytes) => bytes.iter().map(|byte| u8::try_from(byte.as_u64()?).ok()).collect(),
-        Value::Object(inner) => text(inner),
+        Value::Object(inner) => text(inner, keys),
         _ => None,
     })?;
     text.truncate(text.trim_ascii_end().len());
@@ -105,6 +110,8 @@ mod tests {
             ("2025-03-04T05:06:07+00:00\tdocker.train\t{\"log\":\"a\"}", "a"),
             (r#"HTTPError: {"message":"x"}"#, r#"HTTPError: {"message":"x"}"#),
             ("[05:06:07]W:\t [Step 2/3] a", "a"),
+            (r#"[rank0]: {"text":"KeyError: 1"}"#, r#"[rank0]: {"text":"KeyError: 1"}"#),
+            ("10:23:06\tERROR\tECC error\t{\"msg\":\"a\"}", "10:23:06\tERROR\tECC error\t{\"msg\":\"a\"}"),
             (r#"{"loss":1.5}"#, r#"{"loss":1.5}"#),
         ] {
             assert_eq!(unwrapped(raw.as_bytes()), text.as_bytes());
