@@ -192,7 +192,7 @@ fn rank_local_ranks<'a>(notes: &mut [Note<'a>]) {
     let place = |note: &Note<'a>| {
         (
             note.who.host,
-            note.who.host.is_none().then_some((note.stream.file, note.stream.part, note.stream.source)),
+            note.who.host.is_none().then_some((note.log(), note.stream.source)),
             note.stream.task.filter(|_| note.who.host.is_none()),
         )
     };

@@ -65,7 +65,12 @@ impl<'a> Job<'a> {
         for (index, file) in last_of.into_iter().map(|index| (index, files[index])) {
             calls.extend(file.calls.iter().map(|track| (index, track)));
             let rank = dump_rank(file);
-            dumps.extend(file.dump.as_ref().filter(|_| !lacks_rank(file)).map(|dump| (index, rank, dump)));
+            dumps.extend(
+                file.dump
+                    .as_ref()
+                    .filter(|dump| rank.is_some() || matches!(dump, Dump::Ras(_)))
+                    .map(|dump| (index, rank, dump)),
+            );
             if let Some(rank) = rank {
                 ranks.entry(rank).or_insert(Who::rank(rank));
             }

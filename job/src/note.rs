@@ -126,6 +126,10 @@ impl<'a> Note<'a> {
         self.hit.as_ref().map(|hit| hit.rule)
     }
 
+    pub fn is_rule(&self, id: &str) -> bool {
+        self.rule().is_some_and(|rule| rule.id() == id)
+    }
+
     pub fn role(&self) -> Option<Role> {
         self.rule().map(|rule| rule.role)
     }

@@ -89,12 +89,13 @@ impl<'a> Case<'a> {
 
 /// `run` said that the job stalled, and either killed it or had the last word in its log.
 fn ends_in_a_stall(job: &Job) -> bool {
-    let is = |note: &Note, id| note.rule().is_some_and(|rule| rule.id() == id);
     job.notes.chunk_by(|a, b| a.file() == b.file()).any(|notes| {
         let is_progress = |note: &Note| note.is(Fact::Progress) || note.is(Fact::Finished);
-        let Some(at) = notes.iter().rposition(|note| is(note, "own-stall") || is_progress(note)) else { return false };
-        let end_of_its_report = notes[at..].iter().find(|note| is(note, "own-report"));
+        let Some(at) = notes.iter().rposition(|note| note.is_rule("own-stall") || is_progress(note)) else {
+            return false;
+        };
+        let end_of_its_report = notes[at..].iter().find(|note| note.is_rule("own-report"));
         let is_last = |note: &Note| note.line == job.files[note.file()].last_other_line;
-        is(&notes[at], "own-stall") && (notes[at].get("killed").is_some() || end_of_its_report.is_some_and(is_last))
+        notes[at].is_rule("own-stall") && (notes[at].get("killed").is_some() || end_of_its_report.is_some_and(is_last))
     })
 }

@@ -8,8 +8,14 @@ use crate::case::Case;
 
 const RAS: Version = Version(2, 24, 3);
 
-pub(crate) fn list(case: &Case, status: Status, verdict: Option<&Finding>) -> Vec<String> {
-    let several_jobs = case.job.rank_on_two_hosts().map(|(rank, [first, second])| {
+/// `rivals` is a rank that two hosts claim.
+pub(crate) fn list(
+    case: &Case,
+    status: Status,
+    verdict: Option<&Finding>,
+    rivals: Option<(u32, [&str; 2])>,
+) -> Vec<String> {
+    let several_jobs = rivals.map(|(rank, [first, second])| {
         format!("Pass the logs of one job only. These seem to be of several: rank {rank} is on {first} and on {second}")
     });
     let steps = match verdict {
@@ -62,7 +68,6 @@ fn after_a_fault(case: &Case, status: Status, verdict: &Finding) -> Vec<String> 
             "While it hangs, save NCCL's own view from any host, and pass that too: `ncclras -v > ras.txt`".into(),
         );
     }
-
     let may_be_elsewhere = verdict.culprits.is_empty() || matches!(&*verdict.cause, "peer.lost" | "init.missing-rank");
     if verdict.confidence < Confidence::High && may_be_elsewhere && unseen(case) > 0 {
         steps.push(ask_for_unseen(case));

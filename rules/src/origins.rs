@@ -20,7 +20,7 @@ use crate::{
 
 /// Any Python exception that no rule knows.
 pub(crate) fn is_generic(note: &Note) -> bool {
-    note.rule().is_some_and(|rule| rule.id() == "python-exception")
+    note.is_rule("python-exception")
 }
 
 /// The machine or its scheduler reported it, so no error of the job can have caused it.

@@ -37,9 +37,7 @@ pub(crate) fn lost_peer<'a>(case: &Case<'a>) -> Option<Lead<'a>> {
     let lead = lead.with("target", name(targets.iter().map(|host| Who::host(host))));
 
     // A peer that logged a failure of its own did not just vanish.
-    let own_failures = case
-        .live()
-        .filter(|note| note.rule().is_some_and(|rule| rule.id() == "nccl-call-failed") && note.get("error").is_some());
+    let own_failures = case.live().filter(|note| note.is_rule("nccl-call-failed") && note.get("error").is_some());
     let failed_hosts = own_failures.filter_map(|note| note.who.host).filter(|host| !complainers.contains(host));
     if let Ok(host) = failed_hosts.unique().exactly_one() {
         let lead =

@@ -48,8 +48,9 @@ impl Anchors {
         let (mut line, mut tried) = (0..0, Vec::new());
         self.short.find(bytes, |number, at| {
             let Condition { text, others } = &self.conditions[number];
-            if !bytes[at..].starts_with(text) || others.is_empty() {
-                return bytes[at..].starts_with(text);
+            let is_there = bytes[at..].starts_with(text);
+            if !is_there || others.is_empty() {
+                return is_there;
             }
             if at >= line.end {
                 let start = memrchr2(b'\n', b'\r', &bytes[..at]).map_or(0, |n| n + 1);

@@ -26,13 +26,14 @@ pub fn hit_of<'a>(corpus: &'a Corpus, message: &Message<'a>) -> Option<Hit<'a>> 
         // Source code in a traceback.
         _ if message.body.starts_with("raise ") => None,
         Shape::Nccl(_) => corpus.best_hit(message.text, message.is_mild()),
-        // A wording that starts with `^` matches behind the prefixes too.
-        _ => [message.text, message.body].into_iter().take(1 + usize::from(message.body != message.text)).find_map(
-            |text| {
+        _ => {
+            let hit_in = |text| {
                 let hit = corpus.best_hit(text, false)?;
                 if hit.rule.any_level || !message.is_mild() { Some(hit) } else { corpus.best_hit(text, true) }
-            },
-        ),
+            };
+            // A wording that starts with `^` matches behind the prefixes too.
+            hit_in(message.text).or_else(|| Some(message.body).filter(|body| *body != message.text).and_then(hit_in))
+        }
     }
 }
 

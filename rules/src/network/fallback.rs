@@ -29,7 +29,7 @@ pub(crate) fn missing<'a>(case: &Case<'a>, rule: &'a Rule, notes: &[&'a Note<'a>
 }
 
 pub(crate) fn unopened_hcas<'a>(case: &Case<'a>) -> Vec<&'a Note<'a>> {
-    case.job.notes.iter().filter(|note| note.rule().is_some_and(|rule| rule.id() == "hca-not-opened")).collect()
+    case.job.notes.iter().filter(|note| note.is_rule("hca-not-opened")).collect()
 }
 
 /// A job that sends its data between hosts over sockets, though its hosts have something faster.

@@ -30,7 +30,8 @@ pub(crate) fn outcome(case: &Case) -> (Status, Option<Finding>) {
 
 pub(crate) fn report(case: &Case) -> Report {
     let (status, mut leads) = verdict::judge(case);
-    if case.job.rank_on_two_hosts().is_some() {
+    let rivals = case.job.rank_on_two_hosts();
+    if rivals.is_some() {
         leads = leads.into_iter().map(|lead| lead.at_most(Confidence::Medium)).collect();
     }
     let verdict = leads.first().map(|lead| finding(case, &with_sequel(case, lead.clone()), Role::Cause, lead.basis));
@@ -40,7 +41,7 @@ pub(crate) fn report(case: &Case) -> Report {
         job: overview::job(case),
         coverage: overview::coverage(case),
         findings: other_findings(case, &leads),
-        next_steps: next_steps::list(case, status, verdict.as_ref()),
+        next_steps: next_steps::list(case, status, verdict.as_ref(), rivals),
         verdict,
         attempts: Vec::new(),
         progress: overview::progress(case),
@@ -86,13 +87,13 @@ fn other_findings<'a>(case: &Case<'a>, leads: &[Lead<'a>]) -> Vec<Finding> {
         .filter(|lead| lead.rule.cause() != "unknown" || !lead.notes.is_empty() && lead.rule.role == RuleRole::Hint)
     {
         // A failure that started elsewhere in its own right may have nothing to do with the verdict.
+        // Ranks that left no line are no second fault: their logs may be elsewhere.
         let stands_alone = lead
             .notes
             .first()
             .is_some_and(|note| note.role().is_none_or(|role| role == RuleRole::Cause && !note.ends_a_run()))
-            // Ranks that left no line are no second fault: their logs may be elsewhere.
-&& lead.rule.cause() != "init.missing-rank"
-&& best.is_some_and(|best| {
+            && lead.rule.cause() != "init.missing-rank"
+            && best.is_some_and(|best| {
                 best.rule.cause() != lead.rule.cause()
                     && lead.culprits.iter().all(|who| best.culprits.binary_search(who).is_err())
             });

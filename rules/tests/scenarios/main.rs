@@ -86,8 +86,10 @@ const STEPS: &str = "step 1/9\nstep 2/9\nstep 3/9";
 
 #[test]
 fn the_corpus_has_every_rule_that_the_analyses_name() {
-    let call =
-        regex::Regex::new(r#"(?:\.rule\(|raised\(|(?:advise|lead)\(\s*case,\s*|\.id\(\) == )"([a-z0-9-]+)""#).unwrap();
+    let call = regex::Regex::new(
+        r#"(?:\.rule\(|\.is_rule\(|raised\(|(?:advise|lead)\(\s*case,\s*|\.id\(\) == )"([a-z0-9-]+)""#,
+    )
+    .unwrap();
     let sources = ["src", "../job/src"]
         .into_iter()
         .flat_map(walkdir::WalkDir::new)

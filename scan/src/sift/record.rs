@@ -48,11 +48,10 @@ pub(crate) fn unwrapped(raw: &[u8]) -> Cow<'_, [u8]> {
     let line = raw.trim_ascii();
     let line = line.strip_suffix(b",").unwrap_or(line);
     let text = match line {
+        [b'{', .., b'}'] => text_of(line, TEXT_KEYS),
         [.., b'}'] => behind_prefixes(line),
         // One member of an indented record, as cloud command lines print them.
-        [b'"', .., b'"'] => {
-            serde_json::from_slice(&[b"{", line, b"}"].concat()).ok().and_then(|record| text(record, TEXT_KEYS))
-        }
+        [b'"', .., b'"'] => text_of(&[b"{", line, b"}"].concat(), TEXT_KEYS),
         _ => None,
     };
     text.map_or(raw.into(), Cow::Owned)
@@ -61,16 +60,19 @@ pub(crate) fn unwrapped(raw: &[u8]) -> Cow<'_, [u8]> {
 /// Each line of the text gets the known prefixes of its record.
 fn behind_prefixes(line: &[u8]) -> Option<Vec<u8>> {
     let (front, record) = line.split_at(memchr::memchr(b'{', line).filter(|at| *at <= MAX_FRONT)?);
-    let keys = if front.is_empty() { TEXT_KEYS } else { LOGGERS_KEYS };
     let front = str::from_utf8(front).ok()?;
     let rest = Prefix::default().read(front);
     // Fluentd writes a time and a tag, each followed by a tab.
     let is_tag =
         front.split('\t').count() == 3 && rest.strip_suffix('\t').is_some_and(|tag| !tag.contains([' ', '\t']));
     let front = if is_tag { "" } else { rest.is_empty().then_some(front)? };
-    let text = text(serde_json::from_slice(record).ok()?, keys)?;
+    let text = text_of(record, LOGGERS_KEYS)?;
     let lines = text.split_inclusive(|byte| *byte == b'\n');
     Some(lines.flat_map(|line| [front.as_bytes(), line]).collect::<Vec<_>>().concat())
+}
+
+fn text_of(json: &[u8], keys: &[&str]) -> Option<Vec<u8>> {
+    text(serde_json::from_slice(json).ok()?, keys)
 }
 
 fn text(mut record: Map<String, Value>, keys: &[&str]) -> Option<Vec<u8>> {

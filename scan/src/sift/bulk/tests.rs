@@ -118,7 +118,7 @@ proptest! {
     #[test]
     fn the_tuned_path_agrees_with_the_grammar(lines in vec(line(), 1..12), repeats in 1..4usize) {
         // The tuned path reads whole blocks, so it leaves the last bytes of a chunk to the grammar.
-let log = [lines.concat().repeat(repeats), vec![b'\n'; 16]].concat();
+        let log = [lines.concat().repeat(repeats), vec![b'\n'; 16]].concat();
         let [tuned, general] = SCANNERS.each_ref().map(|scanner| scanner.scan_text(String::new(), log.as_slice()));
         prop_assert_eq!(tuned, general, "{}", log.escape_ascii());
     }
