@@ -68,6 +68,7 @@ pub(crate) fn all<'a>(corpus: &'a Corpus, files: &[&'a Excerpt]) -> Vec<Entry<'a
         let read: Vec<_> = batch.par_iter().enumerate().map(read).collect();
         read.into_iter().for_each(|mut own| all.append(&mut own));
     }
+    all.shrink_to_fit();
     all
 }
 

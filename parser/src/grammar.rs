@@ -18,10 +18,32 @@ pub fn rank(input: &str) -> Parsed<'_, u32> {
     verify(u32, |n| *n <= MAX_RANKS).parse(input)
 }
 
+/// Each byte's value as a hexadecimal digit, or else 255.
+const HEX: [u8; 256] = {
+    let (mut values, mut value) = ([u8::MAX; 256], 0);
+    while value < 16 {
+        let digit = b"0123456789abcdef"[value];
+        values[digit as usize] = value as u8;
+        values[digit.to_ascii_uppercase() as usize] = value as u8;
+        value += 1;
+    }
+    values
+};
+
+/// The library's way branches on letter or digit, which in an address is a toss of a coin.
 pub fn hex(input: &str) -> Parsed<'_, u64> {
     let digits = input.strip_prefix("0x").unwrap_or(input);
-    let (digits, rest) = split_while(digits, |byte| byte.is_ascii_hexdigit())?;
-    let value = u64::from_str_radix(digits, 16).map_err(|_| nom::Err::Error(()))?;
+    let (mut value, mut length) = (0_u64, 0);
+    for digit in digits.bytes().map(|byte| HEX[usize::from(byte)]) {
+        if digit == u8::MAX || value.leading_zeros() < 4 {
+            break;
+        }
+        (value, length) = (value << 4 | u64::from(digit), length + 1);
+    }
+    let rest = &digits[length..];
+    if length == 0 || rest.starts_with(|c: char| c.is_ascii_hexdigit()) {
+        return Err(nom::Err::Error(()));
+    }
     Ok((rest, value))
 }
 
@@ -68,6 +90,30 @@ pub fn field<'a, T>(
     parser: impl Parser<&'a str, Output = T, Error = ()>,
 ) -> Option<T> {
     start(after(text, name)?, parser)
+}
+
+/// Reads many [`field`]s of one text. One that follows the last is not searched for.
+pub struct Fields<'a> {
+    text: &'a str,
+    rest: &'a str,
+}
+
+impl<'a> Fields<'a> {
+    pub fn of(text: &'a str) -> Self {
+        Self { text, rest: text }
+    }
+
+    #[inline(always)]
+    pub fn get<T>(
+        &mut self,
+        name: &str,
+        mut parser: impl Parser<&'a str, Output = T, Error = ()>,
+    ) -> Option<T> {
+        let next = self.rest.strip_prefix(name);
+        let (rest, value) = parser.parse(next.or_else(|| after(self.text, name))?).ok()?;
+        self.rest = rest;
+        Some(value)
+    }
 }
 
 /// Where `name` starts. On one line, this is done before a library has set up its search.
@@ -152,6 +198,15 @@ mod tests {
                     assert_eq!(find(&text, name), text.find(name), "{text}");
                 }
             }
+        }
+    }
+
+    #[test]
+    fn hexadecimal_numbers_are_those_of_the_library() {
+        let (most, zeros) = ("f".repeat(16), "0".repeat(20));
+        for digits in ["", "0", "7Fa0", &most, &format!("1{most}"), &format!("{zeros}1")] {
+            let expected = u64::from_str_radix(digits, 16).ok().map(|value| (" x", value));
+            assert_eq!(hex(&format!("0x{digits} x")).ok(), expected);
         }
     }
 

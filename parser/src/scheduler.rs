@@ -8,7 +8,7 @@ use nom::{
     sequence::{preceded, terminated},
 };
 
-use crate::grammar::{field, token};
+use crate::grammar::{field, find, token};
 
 /// A scheduler's job, and the step of it that a line is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,9 +33,13 @@ const BEFORE_STEP: [&str; 7] = [
 /// What batch scripts echo. Other programs have a "job id" too, so only a scheduler's own variables count.
 const VARIABLES: [&str; 4] = ["SLURM_JOB_ID", "SLURM_JOBID", "PBS_JOBID", "LSB_JOBID"];
 
+/// Each of those holds one of these.
+const CLUES: [&str; 4] = ["JOB", "** STEP", "StepId=", "srun: "];
+
 impl Mention {
     /// The job that `line` names as its own.
     pub fn find(line: &str) -> Option<Self> {
+        CLUES.iter().find_map(|clue| find(line, clue))?;
         let by_slurm = |before: &&str| field(line, before, (u64, opt(preceded(char('.'), u32))));
         let echoed = |name: &&str| field(line, name, preceded(many1_count(one_of("=: \"'")), u64));
         let (job, step) = BEFORE_STEP
@@ -57,6 +61,13 @@ pub fn rendezvous_id(line: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_form_holds_a_clue() {
+        for form in BEFORE_STEP.iter().chain(&VARIABLES) {
+            assert!(CLUES.iter().any(|clue| form.contains(clue)), "{form}");
+        }
+    }
 
     #[test]
     fn only_a_schedulers_own_ids_are_read() {

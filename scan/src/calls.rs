@@ -1,21 +1,20 @@
 //! Counts COLL lines for each process and communicator, in constant space.
 
-use std::{collections::VecDeque, sync::Arc};
+mod counters;
+
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use triage_parser::{
     nccl::{Call, Operation, Stamp, Writer},
-    timings::{Timing, Timings},
+    timings::Timings,
 };
 
+pub(crate) use self::counters::Calls;
 use crate::fingerprint::hash;
 
-const TAIL: usize = 48;
 const MEETINGS: usize = 2;
-const CHECKPOINTS: usize = 16;
-/// Of one file. That is four communicators for each of 131,072 ranks.
-const MAX_TRACKS: usize = 1 << 19;
 
 /// The collectives that one process called on one communicator. Sends and receives are left out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,16 +30,14 @@ pub struct CallTrack {
     /// How many collectives it called.
     pub count: u64,
     /// The last calls, with their line numbers.
-    pub tail: VecDeque<(u64, Call)>,
+    pub tail: Box<[(u64, Call)]>,
     /// A hash of the first so many calls, and the line of the last of them. They show a difference before the tail.
-    pub checkpoints: Vec<(u64, u64, u64)>,
+    pub checkpoints: Box<[(u64, u64, u64)]>,
     /// The line of the last send or receive, or 0.
     pub last_transfer: u64,
     /// Where the lines have times.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub times: Option<Box<CallTimes>>,
-    #[serde(skip)]
-    hash: u64,
 }
 
 /// The times on the lines of one [`CallTrack`], in ticks from the midnight before the first.
@@ -69,68 +66,6 @@ impl CallTimes {
     }
 }
 
-impl CallTrack {
-    /// The address now means a new communicator.
-    fn restart(&mut self) {
-        let old = std::mem::take(self);
-        *self = Self {
-            // One init has several lines.
-            times: old.times.filter(|_| old.count == 0),
-            host: old.host,
-            pid: old.pid,
-            comm: old.comm,
-            size: old.size,
-            ..Self::default()
-        };
-    }
-
-    fn push(&mut self, line: u64, call: Call, stamp: Option<Stamp>) {
-        if call.operation == Operation::PointToPoint {
-            self.last_transfer = line;
-            return;
-        }
-        self.count += 1;
-        if let Some(stamp) = stamp {
-            let times = self.times.get_or_insert_default();
-            let at = times.ticks(stamp);
-            times.calls.push(Timing {
-                position: self.count,
-                kind: Timing::kind(call.operation as u64, call.count),
-                at,
-                ..Timing::default()
-            });
-        }
-        if self.tail.len() == TAIL {
-            self.tail.pop_front();
-        }
-        self.tail.push_back((line, call));
-        // Spelled out because digests made on different hosts and releases must agree.
-        let kind = [
-            call.operation as u64,
-            call.datatype.into(),
-            call.reduction.into(),
-            call.root as u32 as u64,
-        ];
-        for word in [
-            call.count,
-            kind[0] | kind[1] << 8 | kind[2] << 16 | kind[3] << 24,
-        ] {
-            self.hash = (self.hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        }
-        let stride = self
-            .checkpoints
-            .first()
-            .map_or(TAIL as u64 / 3, |first| first.0);
-        if self.count.is_multiple_of(stride) {
-            self.checkpoints.push((self.count, self.hash, line));
-            if self.checkpoints.len() == CHECKPOINTS {
-                self.checkpoints
-                    .retain(|checkpoint| checkpoint.0.is_multiple_of(2 * stride));
-            }
-        }
-    }
-}
-
 /// What one line does to its track.
 #[derive(Clone, Copy)]
 enum Update {
@@ -149,6 +84,7 @@ pub(crate) struct Init {
 /// The calls in one chunk.
 #[derive(Default)]
 pub(crate) struct ChunkCalls {
+    /// Each counts only this chunk's collectives.
     tracks: Vec<(u64, CallTrack)>,
     numbers: FxHashMap<u64, u32>,
     calls: Vec<(u32, u32, Update)>,
@@ -185,6 +121,7 @@ impl ChunkCalls {
                     *key,
                     CallTrack {
                         size: None,
+                        count: 0,
                         ..track.clone()
                     },
                 ));
@@ -241,6 +178,7 @@ impl ChunkCalls {
         let number = self.track(process, writer, comm);
         let track = &mut self.tracks[number as usize].1;
         track.size = size.or(track.size);
+        track.count += u64::from(call.is_some_and(|it| it.operation != Operation::PointToPoint));
         let update = call.map_or(Update::Restart, |call| Update::Call(call, None));
         self.calls.push((number, line, update));
     }
@@ -267,53 +205,5 @@ impl ChunkCalls {
         self.tracks.push((key, track));
         self.numbers.insert(key, number);
         number
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Calls {
-    tracks: Vec<CallTrack>,
-    numbers: FxHashMap<u64, usize>,
-    /// Calls that were not counted, because there were too many tracks.
-    pub dropped: u64,
-}
-
-impl Calls {
-    pub(crate) fn append(&mut self, chunk: ChunkCalls, first_line: u64) {
-        let number = |(key, track): (u64, CallTrack)| {
-            let size = track.size;
-            if self.tracks.len() == MAX_TRACKS && !self.numbers.contains_key(&key) {
-                return None;
-            }
-            let number = *self.numbers.entry(key).or_insert_with(|| {
-                self.tracks.push(track);
-                self.tracks.len() - 1
-            });
-            self.tracks[number].size = size.or(self.tracks[number].size);
-            Some(number)
-        };
-        let numbers: Vec<_> = chunk.tracks.into_iter().map(number).collect();
-        for (number, line, update) in chunk.calls {
-            let Some(number) = numbers[number as usize] else {
-                self.dropped += 1;
-                continue;
-            };
-            let track = &mut self.tracks[number];
-            match update {
-                Update::Restart => track.restart(),
-                Update::Meet(stamp) => track.times.get_or_insert_default().meet(stamp),
-                Update::Call(call, stamp) => track.push(first_line + u64::from(line), call, stamp),
-            }
-        }
-    }
-
-    pub(crate) fn finish(mut self) -> Vec<CallTrack> {
-        self.tracks
-            .retain(|track| track.count > 0 || track.last_transfer > 0);
-        self.tracks
-            .iter_mut()
-            .for_each(|track| track.tail.shrink_to_fit());
-        self.tracks.shrink_to_fit();
-        self.tracks
     }
 }

@@ -35,6 +35,11 @@ impl Buffer {
         &mut self.room[self.filled..][..size]
     }
 
+    fn into_vec(mut self) -> Vec<u8> {
+        self.room.truncate(self.filled);
+        self.room
+    }
+
     fn extend(&mut self, bytes: &[u8]) {
         self.spare(bytes.len()).copy_from_slice(bytes);
         self.filled += bytes.len();
@@ -107,10 +112,11 @@ impl<R: Read> Chunks<R> {
             self.reader.read_block(held, BLOCK);
             found = look(&held[start..]);
         }
-        self.held = (held.to_vec(), 0);
-        if held.len() > self.size {
-            *held = Buffer::default();
-        }
+        // A short look leaves the buffer to its owner, which has a use for its room.
+        self.held.0 = match held.len() > self.size {
+            true => std::mem::take(held).into_vec(),
+            false => held.to_vec(),
+        };
         found
     }
 

@@ -4,7 +4,7 @@ mod parts;
 
 use std::hash::{BuildHasher, Hash};
 
-use fearless_simd::{Simd, mask8x64, prelude::*, u8x64, u32x16, u64x8};
+use fearless_simd::{Simd, prelude::*, u8x64, u32x16, u64x8};
 use rustc_hash::FxBuildHasher;
 
 pub(crate) use self::parts::{Parts, Piece};
@@ -20,6 +20,9 @@ const FIRST_KEYS: [u32; 16] = {
     }
     keys
 };
+
+/// A window on these has as many full bytes at its start as are wanted.
+static MASKS: [[u8; LANES]; 2] = [[u8::MAX; LANES], [0; LANES]];
 
 /// Whether lines that differ only in their digits are the same.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,11 +60,12 @@ pub(crate) fn of_part<S: Simd>(simd: S, bytes: &[u8], digits: Digits) -> (usize,
             None => u8x64::from_slice(simd, &padded(&bytes[length..])),
         };
         let ends = ends_in(block);
-        sums += terms(simd, block, ends.wrapping_sub(1) & !ends, keys, digits);
         if ends != 0 {
-            length += ends.trailing_zeros() as usize;
-            return (length, finish(sums, length));
+            let rest = ends.trailing_zeros() as usize;
+            sums += terms(simd, block, rest, keys, digits);
+            return (length + rest, finish(sums, length + rest));
         }
+        sums += terms(simd, block, LANES, keys, digits);
         keys *= FACTOR;
         length += LANES;
     }
@@ -73,12 +77,12 @@ fn ends_in<S: Simd>(block: u8x64<S>) -> u64 {
     (block.simd_eq(b'\n') | block.simd_eq(b'\r')).to_bitmask()
 }
 
-/// What the bytes of one block add to the hash. `inside` has a bit for each that is of the part.
+/// What the first `length` bytes of one block add to the hash.
 #[inline(always)]
 fn terms<S: Simd>(
     simd: S,
     mut block: u8x64<S>,
-    inside: u64,
+    length: usize,
     keys: u32x16<S>,
     digits: Digits,
 ) -> u64x8<S> {
@@ -86,7 +90,7 @@ fn terms<S: Simd>(
         // Digits become 9, and no two other bytes become alike.
         block = (block - u8x64::splat(simd, b'0')).max(u8x64::splat(simd, 9));
     }
-    let block = mask8x64::from_bitmask(simd, inside).select(block, u8x64::splat(simd, 0));
+    block &= u8x64::from_slice(simd, &MASKS.as_flattened()[LANES - length..][..LANES]);
     let pairs: u64x8<S> = (block.bitcast::<u32x16<S>>() + keys).bitcast();
     (pairs & u64::from(u32::MAX)) * (pairs >> 32)
 }

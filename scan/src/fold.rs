@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Line, surroundings::Before};
+use crate::{Line, summaries::{Blocks, InBlock}, surroundings::Before};
 
 /// Each limit is a pair: for messages, and for the structural lines whose number grows with the job.
 /// How many different things one writer may say.
@@ -30,6 +30,7 @@ pub(crate) struct Kind {
     /// The ordinary lines before it are kept too.
     pub is_landmark: bool,
     pub opens: Option<Opening>,
+    pub in_block: Option<InBlock>,
     pub routine: Option<crate::thin::Routine>,
 }
 
@@ -73,6 +74,7 @@ pub(crate) struct Repeats {
     spent_on_surroundings: usize,
     /// The offset of the last ordinary line that was paid for.
     paid_up_to: Option<u64>,
+    blocks: Blocks,
 }
 
 /// How many lines of each frequent kind a thread has passed on. Of a kind that has its first lines, a chunk need keep
@@ -177,12 +179,14 @@ impl Repeats {
             self.kept.reserve(chunk.kept.len());
             self.slots.reserve(chunk.slots.len());
         }
+        let mut blocks = std::mem::take(&mut self.blocks);
         for mut new in chunk.in_order() {
             if new.kind.is_landmark && self.spent_on_surroundings < SURROUNDINGS_BUDGET {
                 new.before = Some(lines_before(new.offset));
             }
-            self.push(new.moved(first_offset, first_line));
+            blocks.pass(new.moved(first_offset, first_line), |new| self.push(new));
         }
+        self.blocks = blocks;
     }
 
     /// Only the first lines of a kind are charged, because only they get here whatever the size of a chunk.
@@ -249,6 +253,7 @@ impl Repeats {
     }
 
     pub(crate) fn in_order(mut self) -> Vec<Kept> {
+        self.kept.extend(self.blocks.finish());
         if !self.kept.is_sorted_by_key(|kept| kept.offset) {
             self.kept.sort_by_cached_key(|kept| kept.offset);
         }

@@ -15,6 +15,7 @@ mod select;
 mod sift;
 mod stacks;
 mod steps;
+mod summaries;
 mod surroundings;
 mod tail;
 mod thin;

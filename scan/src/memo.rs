@@ -32,6 +32,15 @@ impl<T> Memo<T> {
         Some((number, &self.values[number].1))
     }
 
+    /// Like [`Self::find`], which it spares if the value has the number `guess`.
+    #[inline(always)]
+    pub(crate) fn find_at(&self, guess: usize, key: u64) -> Option<(usize, &T)> {
+        match self.values.get(guess) {
+            Some((own, value)) if *own == key => Some((guess, value)),
+            _ => self.find(key),
+        }
+    }
+
     /// Adds a key that it lacks, and tells whether there was room.
     pub(crate) fn insert(&mut self, key: u64, value: T) -> bool {
         let Ok(number) = self.values.len().try_into() else {
@@ -74,6 +83,7 @@ mod tests {
         assert!((0..room).all(|value| memo.insert(value << 20, value)));
         assert!(!memo.insert(1, 0) && memo.find(1).is_none());
         assert!((0..room).all(|value| memo.find(value << 20) == Some((value as usize, &value))));
+        assert!((0..=room as usize).all(|guess| memo.find_at(guess, 7 << 20) == Some((7, &7))));
         assert!(memo.drain().eq(0..room));
         assert!(memo.find(0).is_none());
     }

@@ -7,20 +7,21 @@ use triage_corpus::{Corpus, Fact, Hit, Role};
 use triage_parser::{
     Message, Shape, messages,
     nccl::{self, CommPhase, Event, Level},
-    python, remarks, stack,
+    python, remarks, stack, torchrun,
 };
 
 use crate::{
     calls::ChunkCalls,
     fingerprint::hash,
     fold::{Kind, Opening},
+    summaries::InBlock,
     thin::Routine,
 };
 
 /// How many lines after a traceback's frame or exception are kept even if they hold no anchor.
 pub(crate) const FOLLOW: u8 = 8;
 /// Enough to tell the attempts of a job apart.
-const FIRST_OF_ERRORS: u32 = 40;
+pub(crate) const FIRST_OF_ERRORS: u32 = 40;
 const FIRST_OF_COMMS: u32 = 128;
 /// The frames of libraries and the source lines are alike on all ranks, so they are kept whoever wrote them.
 pub(crate) const FIRST_OF_SHARED_LINES: u32 = 16;
@@ -99,6 +100,7 @@ struct Sort {
     structural: bool,
     is_landmark: bool,
     opens: Option<Opening>,
+    in_block: Option<InBlock>,
     /// Alike whoever wrote it.
     is_shared: bool,
     routine: Option<Routine>,
@@ -112,6 +114,7 @@ impl Sort {
             structural: false,
             is_landmark: false,
             opens: None,
+            in_block: None,
             is_shared: false,
             routine: None,
         }
@@ -159,6 +162,7 @@ impl Choice {
             structural: sort.structural,
             is_landmark,
             opens: sort.opens,
+            in_block: sort.in_block,
             // A line of several messages is kept for any of them.
             routine: sort
                 .routine
@@ -300,8 +304,14 @@ fn other_kind(
 ) -> Option<Sort> {
     match message.shape {
         // Their meaning depends on their neighbours, so none may be left out.
-        Shape::Summary(_) | Shape::Ras(_) | Shape::Pod(_) => {
-            return Some(Sort::structural(0, 1 << 20));
+        Shape::Ras(_) | Shape::Pod(_) => return Some(Sort::structural(0, 1 << 20)),
+        // The whole block decides how many are kept.
+        Shape::Summary(field) => {
+            let is_last = matches!(field, torchrun::Field::Exit { .. });
+            return Some(Sort {
+                in_block: Some(if is_last { InBlock::Last } else { InBlock::Within }),
+                ..Sort::structural(hash(field), u32::MAX)
+            });
         }
         Shape::Watchdog(line) => {
             return Some(Sort {

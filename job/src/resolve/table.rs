@@ -28,6 +28,7 @@ impl<'a> Writers<'a> {
             counts[row as usize] += run.len() as u32;
             row_of_entry.extend(run.iter().map(|_| row));
         }
+        rows.shrink_to_fit();
         Self {
             rows,
             counts,

@@ -12,7 +12,7 @@ use nom::{
 };
 
 use super::{Call, Version};
-use crate::grammar::{after, around, field, hex, rank, start, word};
+use crate::grammar::{Fields, after, around, field, hex, rank, start, word};
 
 /// What one of NCCL's INFO messages says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -245,25 +245,30 @@ fn comm(message: &str) -> Option<Event<'_>> {
         ("Abort", CommPhase::Aborted),
         ("Destroy COMPLETE", CommPhase::Destroyed),
     ];
-    let count =
-        || field(fields, " splitCount ", u32).or_else(|| field(fields, " childCount ", u32));
+    let (_, phase) = phases
+        .into_iter()
+        .find(|(name, _)| outcome.starts_with(name))?;
+    let mut fields = Fields::of(fields);
     Some(Event::Comm(Comm {
-        phase: phases
-            .into_iter()
-            .find(|(name, _)| outcome.starts_with(name))?
-            .1,
-        pointer: field(fields, "comm ", hex)?,
-        rank: field(fields, " rank ", rank)?,
-        size: field(fields, " nranks ", rank).or_else(|| field(fields, " nRanks ", rank))?,
-        device: field(fields, " cudaDev ", u8),
-        bus: field(fields, " busId ", hex)
+        phase,
+        pointer: fields.get("comm ", hex)?,
+        rank: fields.get(" rank ", rank)?,
+        size: fields
+            .get(" nranks ", rank)
+            .or_else(|| fields.get(" nRanks ", rank))?,
+        device: fields.get(" cudaDev ", u8),
+        bus: fields
+            .get(" busId ", hex)
             .and_then(|with_function| NonZeroU32::new((with_function >> 4).try_into().ok()?)),
-        id: field(fields, " commId ", hex).map(CommId),
-        split: field(fields, " parent ", hex).and_then(|parent| {
+        id: fields.get(" commId ", hex).map(CommId),
+        split: fields.get(" parent ", hex).and_then(|parent| {
+            let count = fields
+                .get(" splitCount ", u32)
+                .or_else(|| fields.get(" childCount ", u32));
             Some((
                 NonZeroU64::new(parent)?,
-                count().unwrap_or(0),
-                field(fields, " color ", i32)?,
+                count.unwrap_or(0),
+                fields.get(" color ", i32)?,
             ))
         }),
     }))

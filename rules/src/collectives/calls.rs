@@ -78,7 +78,7 @@ fn call_at(track: &CallTrack, position: u64) -> Option<(u64, Call)> {
 
 fn member<'a>((who, track): &Caller<'a>, position: u64) -> Position<'a> {
     let record = track.and_then(|(file, track)| {
-        let (line, call) = call_at(track, position).or(track.tail.back().copied())?;
+        let (line, call) = call_at(track, position).or(track.tail.last().copied())?;
         Some(Record {
             file,
             line: Some(line),
@@ -180,7 +180,7 @@ fn pending<'a>(case: &Case<'a>, group: &[Caller<'a>]) -> Option<Pending<'a>> {
             return false;
         };
         let line = call_at(track, least + 1)
-            .or(track.tail.front().copied())
+            .or(track.tail.first().copied())
             .map_or(u64::MAX, |(line, _)| line);
         case.job
             .work
@@ -210,7 +210,7 @@ fn in_transfer<'a>(groups: &[Vec<Caller<'a>>]) -> FxHashSet<Identity<'a>> {
         let (transfer, call) = last.entry(who).or_default();
         (*transfer, *call) = (
             track.last_transfer.max(*transfer),
-            track.tail.back().map_or(0, |(line, _)| *line).max(*call),
+            track.tail.last().map_or(0, |(line, _)| *line).max(*call),
         );
     }
     last.into_iter()

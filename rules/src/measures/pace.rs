@@ -181,7 +181,7 @@ fn from_calls<'a>(job: &Job<'a>) -> Source<'a> {
             let who = who.rank.map_or(*who, |rank| job.who(rank));
             let line = calls
                 .tail
-                .back()
+                .last()
                 .map(|(line, call)| (*line, call.to_string()));
             let size = calls.size.unwrap_or(0) as usize;
             source

@@ -2,6 +2,7 @@
 
 use fearless_simd::{Level, dispatch};
 
+use memchr::memrchr;
 use rustc_hash::FxHashMap;
 use triage_corpus::Corpus;
 
@@ -17,6 +18,7 @@ pub(crate) struct Templates {
     marks: FxHashMap<u64, Marks>,
     room: usize,
     scratch: Vec<u8>,
+    ends: Vec<usize>,
     level: Level,
 }
 
@@ -37,6 +39,7 @@ impl Templates {
             marks: FxHashMap::default(),
             room: if remembers { MAX_TEMPLATES } else { 0 },
             scratch: Vec::new(),
+            ends: Vec::new(),
             level: Level::new(),
         }
     }
@@ -54,30 +57,43 @@ impl Templates {
         wanted: Marks,
         progress: &mut Vec<usize>,
     ) -> Stop {
-        let (bytes, mut part, mut line, mut newlines) = (parts.bytes, at, at, 0);
+        let (bytes, mut part, mut newlines) = (parts.bytes, at, 0);
         while part < bytes.len() {
-            for piece in parts.from(part) {
+            let pieces = parts.from(part);
+            // Every end is written down, and most are written over. A branch would often be guessed wrong.
+            let (mut all_ends, mut noted) = (std::mem::take(&mut self.ends), 0);
+            all_ends.resize(all_ends.len().max(pieces.len()), 0);
+            let ends = &mut all_ends[..];
+            let found = pieces.iter().find(|piece| {
                 let end = piece.end();
                 let marks = match self.marks.get(&piece.hash) {
                     Some(marks) => *marks,
                     None => self.learn(anchors, piece.hash, &bytes[piece.start()..end]),
                 };
                 if marks.intersects(wanted) {
-                    let part = piece.start();
-                    return Stop {
-                        part,
-                        line,
-                        newlines,
-                    };
+                    return true;
                 }
-                if marks.intersects(Marks::PROGRESS_WORD) {
-                    progress.push(end);
-                }
-                part = end + 1;
-                let ends_a_line = bytes.get(end) == Some(&b'\n');
-                line = if ends_a_line { part } else { line };
-                newlines += u32::from(ends_a_line);
+                ends[noted] = end;
+                noted += usize::from(marks.intersects(Marks::PROGRESS_WORD));
+                newlines += u32::from(bytes.get(end) == Some(&b'\n'));
+                false
+            });
+            progress.extend_from_slice(&ends[..noted]);
+            self.ends = all_ends;
+            if let Some(piece) = found {
+                let part = piece.start();
+                let line = match newlines {
+                    0 => at,
+                    _ if bytes[part - 1] == b'\n' => part,
+                    _ => memrchr(b'\n', &bytes[..part]).map_or(at, |end| end + 1),
+                };
+                return Stop {
+                    part,
+                    line,
+                    newlines,
+                };
             }
+            part = pieces[pieces.len() - 1].end() + 1;
         }
         Stop {
             part: bytes.len(),

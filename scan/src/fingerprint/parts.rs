@@ -156,12 +156,12 @@ fn of_length<S: Simd>(simd: S, bytes: &[u8], length: usize, digits: Digits) -> u
     let (whole, rest) = (length / LANES, length % LANES);
     let (blocks, _) = bytes.as_chunks::<LANES>();
     for block in &blocks[..whole] {
-        sums += terms(simd, u8x64::from_slice(simd, block), u64::MAX, keys, digits);
+        sums += terms(simd, u8x64::from_slice(simd, block), LANES, keys, digits);
         keys *= FACTOR;
     }
     let last = u8x64::from_slice(simd, &blocks[whole]);
     finish(
-        sums + terms(simd, last, (1 << rest) - 1, keys, digits),
+        sums + terms(simd, last, rest, keys, digits),
         length,
     )
 }

@@ -5,7 +5,7 @@ use std::{borrow::Cow, mem};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::{FINDER, MASK, mask_path, mask_secrets, names::secrecy};
+use super::{FINDER, MASK, mask_path, mask_secrets, names::secrecy, sieve::may_hold_a_clue};
 use crate::Excerpt;
 
 /// The fields that say whose value lies beside them.
@@ -31,7 +31,7 @@ where
         let masked = in_private_key.then(|| without_key_material(text)).flatten();
         in_private_key = masked.is_some() || opens_private_key(text);
         let masked = masked.map_or_else(|| mask_below(above, text), Cow::Owned);
-        if masked != text {
+        if matches!(&masked, Cow::Owned(masked) if masked != text) {
             *line = masked.into_owned().into();
             changed = true;
         }
@@ -97,13 +97,19 @@ fn mask_fields(name: &str, fields: &mut Map<String, Value>) -> bool {
         .find_map(|field| fields.get(*field)?.as_str())
         .unwrap_or_default()
         .to_owned();
-    let mut changed = false;
-    for (key, mut value) in mem::take(fields) {
-        let is_value = matches!(&*key, "value" | "values");
-        changed |= mask_value(if is_value { &subject } else { &key }, &mut value);
+    let (mut changed, mut secret_keys) = (false, Vec::new());
+    for (key, value) in fields.iter_mut() {
+        let is_value = matches!(&**key, "value" | "values");
+        changed |= mask_value(if is_value { &subject } else { key }, value);
         // A setting's values are the keys of a map that says who has each.
-        let masked = masked_as(name, &key).into_owned();
-        changed |= masked != key;
+        let masked = masked_as(name, key);
+        if masked != **key {
+            secret_keys.push((key.clone(), masked.into_owned()));
+        }
+    }
+    changed |= !secret_keys.is_empty();
+    for (key, masked) in secret_keys {
+        let value = fields.remove(&key).expect("it was just seen");
         match (fields.get_mut(&masked), value) {
             (Some(Value::String(hosts)), Value::String(more)) => *hosts += &format!(",{more}"),
             (_, value) => _ = fields.insert(masked, value),
@@ -114,7 +120,7 @@ fn mask_fields(name: &str, fields: &mut Map<String, Value>) -> bool {
 
 fn masked_as<'a>(name: &str, text: &'a str) -> Cow<'a, str> {
     let is_secret =
-        FINDER.is_match(name) && secrecy(name).is_some_and(|secrecy| secrecy.covers(text));
+        may_hold_a_clue(name) && FINDER.is_match(name) && secrecy(name).is_some_and(|secrecy| secrecy.covers(text));
     match name {
         _ if is_secret => MASK.into(),
         "file" | "path" => mask_path(text).into(),

@@ -111,9 +111,9 @@ pub(crate) fn finish(readings: Repeats) -> (Vec<Line>, Option<String>) {
         });
         // A run whose summary was cut off here would seem never to have ended.
         let is_summary = |kept: &Kept| {
-            let body = Prefix::default().read(&kept.line.text);
-            matches!(
-                benchmark::Line::parse(body),
+            let body = || Prefix::default().read(&kept.line.text);
+            kept.line.text.contains('#') && matches!(
+                benchmark::Line::parse(body()),
                 Some(benchmark::Line::Summary(_))
             )
         };
@@ -146,6 +146,7 @@ fn kind_of(message: &Message, indented: bool) -> Option<Kind> {
             structural: true,
             is_landmark: false,
             opens: None,
+in_block: None,
             routine: None,
         });
     }
@@ -168,6 +169,7 @@ fn kind_of(message: &Message, indented: bool) -> Option<Kind> {
         structural: false,
         is_landmark: false,
         opens: None,
+in_block: None,
         routine: None,
     })
 }

@@ -42,15 +42,16 @@ impl Sifter<'_> {
 
     /// Reads the lines from `at` on for as long as they were met before, and returns where it stopped.
     pub(in crate::sift) fn repeated(&mut self, parts: &mut Parts, mut at: usize) -> usize {
-        let bytes = parts.bytes;
+        // Tracebacks and start-ups come again in their order.
+        let (bytes, mut guess) = (parts.bytes, 0);
         while self.remembers {
             for piece in parts.from(at) {
                 // The two bytes that end a line have an empty part between them.
                 if piece.start() < at {
                     continue;
                 }
-                match self.repeated_line(bytes, *piece) {
-                    Some(next) => at = next,
+                match self.repeated_line(bytes, *piece, guess) {
+                    Some((next, number)) => (at, guess) = (next, number + 1),
                     None => return at,
                 }
             }
@@ -58,11 +59,11 @@ impl Sifter<'_> {
         at
     }
 
-    /// Returns where the next line starts.
+    /// Returns where the next line starts, and the number of this one's meaning.
     #[inline(always)]
-    fn repeated_line(&mut self, bytes: &[u8], piece: Piece) -> Option<usize> {
+    fn repeated_line(&mut self, bytes: &[u8], piece: Piece, guess: usize) -> Option<(usize, usize)> {
         let (at, counts) = (piece.start(), &self.known.meanings.counts);
-        let (number, count) = counts.find(key(piece.hash, self.follows()))?;
+        let (number, count) = counts.find_at(guess, key(piece.hash, self.follows()))?;
         let Count {
             effects,
             shows_progress,
@@ -81,7 +82,7 @@ impl Sifter<'_> {
             self.progress.push(piece.end());
         }
         self.out.newlines += 1;
-        Some(next)
+        Some((next, number))
     }
 
     /// Its text is stored.
