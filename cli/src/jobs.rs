@@ -53,6 +53,9 @@ impl Args {
 
     /// Tells the jobs in `files` apart, and keeps the one that is asked for.
     pub fn choose(&self, corpus: &Corpus, files: Vec<Held>, known: Known) -> anyhow::Result<Jobs> {
+        if files.len() == 1 && *self == Self::default() {
+            return Ok(Jobs::One(files.into()));
+        }
         let split = Split::new(corpus, &files, &self.group_by.clone().unwrap_or_default())
             .context("--group-by puts no file in a job")?;
         let there_are = || {

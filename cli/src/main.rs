@@ -20,7 +20,7 @@ mod run;
 mod site_rules;
 mod triage;
 
-use std::process::ExitCode;
+use std::{mem::ManuallyDrop, process::ExitCode};
 
 use crate::args::{Cli, Command};
 
@@ -57,6 +57,8 @@ fn dispatch(mut cli: Cli) -> anyhow::Result<u8> {
         }
         corpus => corpus?,
     };
+    // The process ends with its command, and the rules take long to free.
+    let corpus = ManuallyDrop::new(corpus);
     // These two must stay to look after their children.
     if !matches!(cli.command, Some(Command::Run(_) | Command::Repro(_))) {
         memory::watch();
@@ -69,7 +71,7 @@ fn dispatch(mut cli: Cli) -> anyhow::Result<u8> {
         Some(Command::AnalyseRun) => run::analysis::run(&corpus),
         Some(Command::Archive(args)) => archive::run(&corpus, &args, archive),
         Some(Command::Digest(args)) => digest::run(&corpus, &args),
-        Some(Command::Live(args)) => live::run(corpus, &args, archive),
+        Some(Command::Live(args)) => live::run(ManuallyDrop::into_inner(corpus), &args, archive),
         Some(Command::CheckRules(_)) => unreachable!("it loads the rules itself"),
         Some(Command::Manual(args)) => manual::run(&args),
         Some(Command::Explain(args)) => explain::run(&corpus, &args),

@@ -3,7 +3,7 @@
 use std::{hash::BuildHasher, ops::Deref};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use triage_parser::nccl::{Comm, CommId, CommPhase, Event};
+use triage_parser::nccl::{Bond, Comm, CommPhase, Event, Packed};
 
 use crate::{
     entry::{Content, Entry, Writer},
@@ -39,7 +39,7 @@ pub struct Member<W> {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
-    Id(CommId),
+    Id(u64),
     /// The parent's index, its count of splits and the colour.
     Split(u32, u32, i32),
     Unknown,
@@ -96,8 +96,7 @@ pub(crate) fn join<'e, 'a: 'e, W: Deref<Target = Writer<'a>>>(
             rank,
             size,
             device,
-            id,
-            split,
+            bond,
             ..
         },
     ) in lines
@@ -127,10 +126,13 @@ pub(crate) fn join<'e, 'a: 'e, W: Deref<Target = Writer<'a>>>(
                 if let Some(member) = earlier {
                     member.is_replaced = true;
                 }
-                let child = split.and_then(|(parent, count, colour)| {
-                    Some(Key::Split(open.get(&parent.get())?.0, count, colour))
-                });
-                let identity = id.map(Key::Id).or(child).unwrap_or(Key::Unknown);
+                let identity = match bond {
+                    Some(Bond::Id(Packed(id))) => Key::Id(id),
+                    Some(Bond::Split(Packed((parent, count, colour)))) => open
+                        .get(&parent)
+                        .map_or(Key::Unknown, |(parent, _)| Key::Split(*parent, count, colour)),
+                    None => Key::Unknown,
+                };
                 let order = counts.entry((device, identity, size)).or_default();
                 *order += 1;
                 let number = *indices.entry((identity, size, *order)).or_insert_with(|| {

@@ -100,6 +100,8 @@ pub struct Entry<'a> {
     pub is_mild: bool,
     /// Its line stands for others like it too, which were not kept.
     pub is_folded: bool,
+    /// It is a WARN that PyTorch has repeated after `Last error:`.
+    pub is_quoted: bool,
 }
 
 /// The entries of each of so many files, which may be none.
@@ -128,8 +130,6 @@ pub enum Content<'a> {
         message: &'a str,
         /// The back-trace that followed it.
         trace: Box<[Trace<'a>]>,
-        /// PyTorch has repeated it after `Last error:`.
-        quoted: bool,
     },
     /// A piece of a COLL line, with its communicator's address if that is left.
     TornCall(Option<u64>),
@@ -138,7 +138,7 @@ pub enum Content<'a> {
     /// A Python exception.
     Exception(Box<Exception<'a>>),
     /// A line of a RAS report.
-    Ras(ras::Line<'a>),
+    Ras(Box<ras::Line<'a>>),
     /// A block of torchrun's failure summary.
     Summary,
     /// A line of progress.
@@ -307,6 +307,14 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// What RAS says in it.
+    pub fn ras(&self) -> Option<ras::Line<'a>> {
+        match &self.content {
+            Content::Ras(line) => Some(**line),
+            _ => None,
+        }
+    }
+
     /// What it counts, if it is a line of progress.
     pub fn progress(&self) -> Option<Progress> {
         match &self.content {
@@ -375,6 +383,6 @@ mod tests {
 
     #[test]
     fn an_entry_stays_small_because_the_largest_jobs_have_a_million() {
-        assert!(size_of::<Entry>() <= 104, "{}", size_of::<Entry>());
+        assert!(size_of::<Entry>() <= 96, "{}", size_of::<Entry>());
     }
 }

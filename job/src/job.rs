@@ -304,7 +304,7 @@ impl<'a> Job<'a> {
     }
 
     /// NCCL's events, in their order.
-    pub fn events(&self) -> impl Iterator<Item = (&Entry<'a>, Event<'a>)> {
+    pub fn events(&self) -> impl DoubleEndedIterator<Item = (&Entry<'a>, Event<'a>)> {
         self.entries
             .iter()
             .filter_map(|entry| Some((entry, entry.event()?)))

@@ -110,6 +110,7 @@ impl<'a> Reader<'a> {
             fate: None,
             is_mild: parsed.is_mild,
             is_folded: line.count > 1,
+is_quoted: false,
         };
         self.engine.learn(&entry, &message.prefix);
         let is_wanted = match &message.shape {
@@ -238,7 +239,6 @@ impl<'a> Reader<'a> {
                 entry.content = Content::Warning {
                     message: line.message,
                     trace: Box::default(),
-                    quoted: false,
                 };
                 self.tracing.insert(line.writer, self.entries.len());
             }
@@ -287,7 +287,7 @@ impl<'a> Reader<'a> {
         };
         match message.shape {
             Shape::Watchdog(line) => entry.content = Content::Watchdog(line.into()),
-            Shape::Ras(line) => entry.content = Content::Ras(line),
+            Shape::Ras(line) => entry.content = Content::Ras(line.into()),
             // `stacks` and `pods` read them, and their files' names are no hosts'.
             Shape::Stack | Shape::Pod(_) => entry.content = Content::Output(message.body),
             Shape::Summary(field) => {
@@ -470,8 +470,8 @@ fn read_plain<'a>(
         entry.content = Content::Warning {
             message: message.body,
             trace: Box::default(),
-            quoted: true,
         };
+        entry.is_quoted = true;
     } else if entry.hit.is_some() || message.prefix.native {
         // Its rule says what it is.
     } else if remarks::is_tail_of_a_call(message.body) {

@@ -14,7 +14,7 @@ use triage_scan::{Excerpt, StackDump};
 
 use crate::{
     dumps::DumpFile,
-    entry::{Content, Entry},
+    entry::Entry,
     identity::Identity,
     paths,
     work::Work,
@@ -272,10 +272,10 @@ fn number_by_ras(
 ) {
     let (mut listed, mut is_in_world) = (Vec::new(), false);
     for entry in *entries {
-        match entry.content {
-            Content::Ras(ras::Line::Communicator { is_largest, .. }) => is_in_world = is_largest,
+        match entry.ras() {
+            Some(ras::Line::Communicator { is_largest, .. }) => is_in_world = is_largest,
             // Text lists only some ranks, so it does not show whether another has the same pid.
-            Content::Ras(ras::Line::Rank { rank, pid, .. })
+            Some(ras::Line::Rank { rank, pid, .. })
                 if is_in_world && paths::is_rare_pid(pid) =>
             {
                 listed.push((pid, rank))

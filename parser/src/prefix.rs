@@ -149,6 +149,7 @@ fn any_tag(input: &str) -> Parsed<'_, Tag<'_>> {
         .parse(input),
         Some(b'(') => alt((skypilot, servers::process, servers::raylet)).parse(input),
         Some(b'>' | b'|' | b':' | b'"') => value(Tag::Noise, take(1usize)).parse(input),
+        Some(b'#') => test_runner(input),
         // A table's row, or a bar.
         Some(b'0'..=b'9')
             if input

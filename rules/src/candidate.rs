@@ -364,10 +364,7 @@ pub(crate) fn name<'a>(whos: impl IntoIterator<Item = Identity<'a>>) -> String {
 /// The line to show for many: the original before a repeat, and the lowest rank, so that file order does not matter.
 fn clearest<'a>(entries: &[&'a Entry<'a>]) -> Option<&'a Entry<'a>> {
     entries.iter().copied().min_by_key(|entry| {
-        let is_repeat = matches!(
-            entry.content,
-            Content::Warning { quoted: true, .. } | Content::Summary
-        );
+        let is_repeat = entry.is_quoted || matches!(entry.content, Content::Summary);
         let lacks_frame = entry
             .exception()
             .is_some_and(|exception| exception.own_frames.is_empty());

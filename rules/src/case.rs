@@ -1,6 +1,6 @@
 //! A job under examination, and the questions that every analysis asks of it.
 
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashSet;
@@ -204,8 +204,8 @@ impl<'a> Case<'a> {
             .any(|member| member.was_ready)
     }
 
-    /// The processes that showed, by an error or an abort of their own, that they were alive when the job failed.
-    pub(crate) fn witnesses(&self) -> FxHashSet<Identity<'a>> {
+    /// Tells, by its key, a process that showed by an error or an abort of its own that it was alive when the job failed.
+    pub(crate) fn witnesses(&self) -> impl Fn(Identity<'a>) -> bool + use<'a> {
         let is_passive = |entry: &Entry| {
             let was_told = entry
                 .watchdog()
@@ -226,10 +226,15 @@ impl<'a> Case<'a> {
             .processes
             .iter()
             .filter(|process| process.closed == Some(CommPhase::Aborted));
-        spoke
-            .chain(aborted.map(|process| process.who))
+        let all = spoke.chain(aborted.map(|process| process.who));
+        // Nearly all have a rank, which takes far less room.
+        let (ranks, others): (FxHashSet<_>, FxHashSet<_>) = all
             .filter_map(Identity::key)
-            .collect()
+            .partition_map(|key| key.rank.map_or(Either::Right(key), Either::Left));
+        move |key| match key.rank {
+            Some(rank) => ranks.contains(&rank),
+            None => others.contains(&key),
+        }
     }
 }
 

@@ -48,8 +48,8 @@ pub(crate) fn proves_failure(entry: &Entry) -> bool {
     match (entry.role(), &entry.content) {
         _ if entry.is(Fact::Waiting) => false,
         // A back-trace means that the error was returned to the program.
-        (None | Some(Role::Hint), Content::Warning { trace, quoted, .. }) => {
-            *quoted || !trace.is_empty()
+        (None | Some(Role::Hint), Content::Warning { trace, .. }) => {
+            entry.is_quoted || !trace.is_empty()
         }
         (Some(Role::Hint), _) => entry.ends_a_run(),
         _ => true,

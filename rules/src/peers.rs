@@ -124,8 +124,8 @@ pub(crate) fn lost_peer<'a>(case: &Case<'a>, laggards: &[Identity<'a>]) -> Optio
 
 /// Sets of ranks that stopped before the others, the surest first.
 fn vanished<'a>(case: &Case<'a>, laggards: &[Identity<'a>]) -> [Vec<Identity<'a>>; 3] {
-    let (job, witnesses) = (case.job, case.witnesses());
-    let is_quiet = |who: &Identity| who.key().is_some_and(|key| !witnesses.contains(&key));
+    let (job, is_witness) = (case.job, case.witnesses());
+    let is_quiet = |who: &Identity<'a>| who.key().is_some_and(|key| !is_witness(key));
     let stopped_calling = laggards.iter().copied().filter(is_quiet).collect();
     let completed = job.communicators.iter().filter(|communicator| {
         2 * communicator

@@ -1,5 +1,7 @@
 //! Hangs in start-up, which leave no error: what the place where the logs stop can tell.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use triage_corpus::{Confidence, Fact, Raised, Trait};
@@ -129,28 +131,23 @@ fn stall<'a>(case: &Case<'a>) -> Option<(Stall, Vec<&'a Entry<'a>>)> {
             Event::Setting { .. } | Event::Trace(_) | Event::Version(_)
         ) && !closing(*event)
     });
-    let last: FxHashMap<_, &Entry> = steps
-        .map(|(entry, _)| ((entry.who().host, entry.who().pid), entry))
-        .collect();
-    let last_lines: FxHashMap<usize, u64> = last
-        .values()
-        .map(|entry| (entry.file(), entry.line))
-        .into_grouping_map()
-        .max()
-        .into_iter()
-        .collect();
+    let process = |entry: &Entry<'a>| (entry.who().host, entry.who().pid);
+    let mut seen = FxHashSet::default();
+    let latest_first = steps.rev().map(|(entry, _)| entry);
+    let mut last = latest_first
+        .dedup_by(|a, b| Arc::ptr_eq(&a.writer, &b.writer))
+        .filter(|entry| seen.insert(process(entry)))
+        .collect_vec();
+    last.reverse();
+    let last_lines = last.chunk_by(|a, b| a.file() == b.file()).flat_map(<[_]>::last);
     let heading = job.with_fact(Fact::BenchmarkStarted).next().is_some() && !case.ran;
     // The program's own output after NCCL's last line shows that it went on.
     let went_on = last_lines
-        .iter()
-        .any(|(file, line)| job.files[*file].last_other_line > line + 1);
+        .clone()
+        .any(|entry| job.files[entry.file()].last_other_line > entry.line + 1);
     if last.is_empty() || went_on && !heading && (!case.went_wrong() || case.ran) {
         return None;
     }
-    let last = last
-        .into_values()
-        .sorted_by_key(|entry| (entry.file(), entry.line))
-        .collect_vec();
     let calls = !job.calls.is_empty();
     let started = job
         .communicators

@@ -10,7 +10,7 @@ use memchr::{memchr, memrchr, memrchr_iter};
 use crate::{select::FOLLOW, sift::MAX_TEXT, tail::Tail};
 
 /// A longer line is read in pieces, and a message that straddles two of them is lost.
-pub(crate) const MAX_LINE: usize = 2 << 20;
+pub(crate) const MAX_LINE: usize = 4 << 20;
 const BLOCK: usize = 64 << 10;
 const MAX_CONTEXT: usize = (FOLLOW as usize + 1) * (MAX_TEXT + 1);
 

@@ -17,6 +17,7 @@ mod stacks;
 mod steps;
 mod summaries;
 mod surroundings;
+mod table;
 mod tail;
 mod thin;
 mod trial;

@@ -1,24 +1,21 @@
 //! What is remembered of lines, by their fingerprints.
 //!
-//! A usual map of tens of thousands misses the processor's cache on every line. Here the table is an eighth as large, and the
-//! values stand in the order in which they were met, which is the order in which a log mostly repeats them.
+//! The values stand in the order in which they were met, which is the order in which a log mostly repeats them.
 
 use std::ops::{Index, IndexMut};
 
-use hashbrown::HashTable;
-
-use crate::fingerprint::hash;
+use crate::table::Table;
 
 /// Values by key, numbered from 0 in the order of their coming.
 pub(crate) struct Memo<T> {
-    numbers: HashTable<u16>,
+    numbers: Table<{ u16::BITS }>,
     values: Vec<(u64, T)>,
 }
 
 impl<T> Default for Memo<T> {
     fn default() -> Self {
         Self {
-            numbers: HashTable::new(),
+            numbers: Table::default(),
             values: Vec::new(),
         }
     }
@@ -27,18 +24,9 @@ impl<T> Default for Memo<T> {
 impl<T> Memo<T> {
     #[inline(always)]
     pub(crate) fn find(&self, key: u64) -> Option<(usize, &T)> {
-        let has_key = |number: &u16| self.values[usize::from(*number)].0 == key;
-        let number = usize::from(*self.numbers.find(hash(key), has_key)?);
-        Some((number, &self.values[number].1))
-    }
-
-    /// Like [`Self::find`], which it spares if the value has the number `guess`.
-    #[inline(always)]
-    pub(crate) fn find_at(&self, guess: usize, key: u64) -> Option<(usize, &T)> {
-        match self.values.get(guess) {
-            Some((own, value)) if *own == key => Some((guess, value)),
-            _ => self.find(key),
-        }
+        let number = usize::from(self.numbers.get(key)?);
+        let (own, value) = &self.values[number];
+        (*own == key).then_some((number, value))
     }
 
     /// Adds a key that it lacks, and tells whether there was room.
@@ -46,8 +34,7 @@ impl<T> Memo<T> {
         let Ok(number) = self.values.len().try_into() else {
             return false;
         };
-        let hash_of = |number: &u16| hash(self.values[usize::from(*number)].0);
-        self.numbers.insert_unique(hash(key), number, hash_of);
+        self.numbers.insert(key, number);
         self.values.push((key, value));
         true
     }
@@ -83,7 +70,6 @@ mod tests {
         assert!((0..room).all(|value| memo.insert(value << 20, value)));
         assert!(!memo.insert(1, 0) && memo.find(1).is_none());
         assert!((0..room).all(|value| memo.find(value << 20) == Some((value as usize, &value))));
-        assert!((0..=room as usize).all(|guess| memo.find_at(guess, 7 << 20) == Some((7, &7))));
         assert!(memo.drain().eq(0..room));
         assert!(memo.find(0).is_none());
     }

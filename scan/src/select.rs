@@ -277,7 +277,7 @@ fn nccl_kind(
                 Sort::structural(hash(comm.phase), FIRST_OF_COMMS),
             ))
         }
-        Some(event @ Event::Trace(_)) => Some(Sort::new(hash(event), 2)),
+        Some(event @ Event::Trace(_)) => Some(routine(event, Sort::new(hash(event), 2))),
         Some(event) => Some(routine(event, Sort::structural(hash(event), 1))),
         None if nccl.level <= Level::Attention => {
             Some(Sort::landmark(hash_without_numbers(nccl.message)))

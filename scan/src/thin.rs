@@ -13,7 +13,7 @@ use crate::{fingerprint::hash, fold::Kept};
 /// A job is large from so many ranks.
 pub(crate) const LARGE_JOB: u32 = 1024;
 
-/// A line that every process prints as it starts.
+/// A line that every process prints as it starts or ends.
 #[derive(Clone, Copy)]
 pub(crate) struct Routine {
     host: u64,
@@ -39,6 +39,10 @@ enum Topic {
     Closed(CommPhase),
     LocalChannel,
     NetworkChannel,
+    /// Of a back-trace.
+    Frame,
+    /// One that stands right below another of its process.
+    OuterFrame,
 }
 
 impl Routine {
@@ -53,6 +57,7 @@ impl Routine {
             | Event::Connected => (Topic::Step, hash(event)),
             Event::Channel(Transport::Network { .. }) => (Topic::NetworkChannel, hash(event)),
             Event::Channel(_) => (Topic::LocalChannel, hash(event)),
+            Event::Trace(_) => (Topic::Frame, hash(event)),
             Event::Comm(comm) => {
                 let topic = match comm.phase {
                     CommPhase::Started => Topic::Started,
@@ -86,6 +91,8 @@ struct Process {
     leads: bool,
     has_step: bool,
     has_channel: bool,
+    /// A hash of all its back-traces.
+    frames: u64,
     ending: Ending,
 }
 
@@ -122,11 +129,14 @@ impl Ending {
     }
 }
 
+fn routines(lines: &[Kept]) -> impl Iterator<Item = Routine> {
+    lines.iter().filter_map(|kept| kept.kind.routine)
+}
+
 /// `lines` are in the order of their log.
 pub(crate) fn thin(lines: &mut Vec<Kept>, large_job: u32) {
-    let routines = || lines.iter().filter_map(|kept| kept.kind.routine);
     let (mut processes, mut leading_gpus) = (FxHashMap::default(), FxHashMap::default());
-    for routine in routines() {
+    for routine in routines(lines) {
         if let Topic::Ready { size, gpu } = routine.topic
             && size >= large_job
         {
@@ -137,6 +147,7 @@ pub(crate) fn thin(lines: &mut Vec<Kept>, large_job: u32) {
                     leads,
                     has_step: false,
                     has_channel: false,
+                    frames: 0,
                     ending: Ending::default(),
                 });
         }
@@ -144,16 +155,27 @@ pub(crate) fn thin(lines: &mut Vec<Kept>, large_job: u32) {
     if processes.is_empty() {
         return;
     }
-    for kept in lines.iter() {
-        if let Some(routine) = kept.kind.routine
+    let mut tracing = None;
+    for Kept { kind, line, .. } in lines.iter_mut() {
+        let above = tracing.take();
+        if let Some(routine) = &mut kind.routine
             && let Some(process) = processes.get_mut(&(routine.host, routine.pid))
         {
-            process.ending.note(routine, kept.line.count);
+            process.ending.note(*routine, line.count);
+            if routine.topic == Topic::Frame {
+                process.frames = hash((process.frames, routine.what));
+                tracing = Some((routine.host, routine.pid));
+                if above == tracing {
+                    routine.topic = Topic::OuterFrame;
+                }
+            }
         }
     }
-    let said_by_leaders: FxHashSet<_> = routines()
+    let leaders = processes.iter().filter(|(_, process)| process.leads);
+    let said_by_leaders: FxHashSet<_> = routines(lines)
         .filter(|it| processes.get(&(it.host, it.pid)).is_some_and(|it| it.leads))
         .map(|it| (it.host, it.what))
+        .chain(leaders.map(|((host, _), leader)| (*host, leader.frames)))
         .collect();
 
     // Backwards, because a process's last step and last channel tell where it stopped.
@@ -183,16 +205,23 @@ pub(crate) fn thin(lines: &mut Vec<Kept>, large_job: u32) {
                 true
             }
             Topic::Closed(_) => {
-                let Some(count) = process.ending.lines().filter(|_| !process.leads) else {
+                let Some(count) = process.ending.lines() else {
                     return true;
                 };
                 kept.line.count = count;
                 return said_later.insert((host, pid, hash("closed")));
             }
-            Topic::LocalChannel => !is_hosts || !process.has_channel,
+            // The innermost frame still shows that the error was returned.
+            Topic::Frame => return true,
+            Topic::OuterFrame => {
+                return process.leads || !said_by_leaders.contains(&(host, process.frames));
+            }
+            Topic::LocalChannel => {
+                said_later.insert((host, pid, what)) && (!is_hosts || !process.has_channel)
+            }
             Topic::NetworkChannel => {
                 let receives = ChannelEnd::parse(&kept.line.text).map(|end| end.receives);
-                said_later.insert((host, pid, hash((what, receives)))) || process.leads
+                said_later.insert((host, pid, hash((what, receives))))
             }
         };
         process.has_step |= topic != Topic::Setup;

@@ -116,7 +116,7 @@ fn a_long_line_is_cut_and_the_rest_is_read() {
     let mut files = example();
     files[1]
         .1
-        .splice(..0, [vec![b'x'; 3 << 20], vec![b'\n']].concat());
+        .splice(..0, [vec![b'x'; 5 << 20], vec![b'\n']].concat());
     let (report, clean) = (report_on(&files), report_on(&example()));
     let line = |report: &Value| report["verdict"]["evidence"][0]["line"].as_u64().unwrap();
     assert_eq!(
@@ -125,7 +125,7 @@ fn a_long_line_is_cut_and_the_rest_is_read() {
     );
     assert_eq!(
         problems(&report),
-        ["node-b.log: a line longer than 2 MiB was cut"]
+        ["node-b.log: a line longer than 4 MiB was cut"]
     );
     let scan = |size| {
         Scanner::new(&CORPUS)

@@ -78,7 +78,7 @@ fn goes_back(earlier: &[Entry], banner: &Entry) -> bool {
 /// The same communicator, with another rank in it.
 fn share_a_communicator(earlier: &[Entry], later: &[Entry]) -> bool {
     let member = |entry: &Entry| match entry.event()? {
-        Event::Comm(comm) => Some((comm.id?, comm.rank)),
+        Event::Comm(comm) => Some((comm.id()?, comm.rank)),
         _ => None,
     };
     let Some((id, rank)) = later.iter().find_map(member) else {

@@ -1,5 +1,7 @@
 //! The sources of a global rank.
 
+use std::cell::LazyCell;
+
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use triage_corpus::Fact;
@@ -41,10 +43,6 @@ pub(super) fn from_largest_communicator<'a>(writers: &mut Writers<'a>, entries: 
     let largest = || all.iter();
     let members = || largest().flat_map(|communicator| &communicator.members);
     let gpu_of = |who: Identity<'a>| (who.host, who.pid, who.gpu);
-    let processes = members()
-        .map(|member| gpu_of(member.who()))
-        .collect::<FxHashSet<_>>()
-        .len();
     let outgrown = writers
         .rows
         .iter()
@@ -54,28 +52,35 @@ pub(super) fn from_largest_communicator<'a>(writers: &mut Writers<'a>, entries: 
             .any(|entry| entry.number("world").is_some_and(|world| world > size));
     let contradicted =
         members().any(|member| member.who().rank.is_some_and(|rank| rank != member.rank));
-    let holders: Agreed<_, _> = members()
-        .map(|member| (member.rank, (member.who().host, member.who().pid)))
-        .collect();
-    let side_by_side = (processes > size as usize
-        || members().any(|member| holders.get(member.rank).is_none()))
-        && (largest().count() > 1 || largest().any(|communicator| !communicator.is_distinct));
+    let has_too_many_holders = || {
+        let processes: FxHashSet<_> = members().map(|member| gpu_of(member.who())).collect();
+        let holders: Agreed<_, _> = members()
+            .map(|member| (member.rank, (member.who().host, member.who().pid)))
+            .collect();
+        processes.len() > size as usize || members().any(|member| holders.get(member.rank).is_none())
+    };
+    let side_by_side = (largest().count() > 1 || largest().any(|communicator| !communicator.is_distinct))
+        && has_too_many_holders();
     if outgrown || contradicted || side_by_side {
         return;
     }
     let by_process: Agreed<_, _> = members()
         .map(|member| ((member.who().host, member.who().pid), member.rank))
         .collect();
-    let by_gpu: Agreed<_, _> = members()
-        .map(|member| (gpu_of(member.who()), member.rank))
-        .collect();
-    for writer in writers
-        .rows
-        .iter_mut()
-        .filter(|writer| writer.who.rank.is_none() && writer.who.pid.is_some())
-    {
-        let Identity { host, pid, gpu, .. } = writer.who;
-        writer.who.rank = by_process.get((host, pid)).or(by_gpu.get((host, pid, gpu)));
+    let by_gpu = LazyCell::new(|| {
+        let ranks = members().map(|member| (gpu_of(member.who()), member.rank));
+        ranks.collect::<Agreed<_, _>>()
+    });
+    let rank_of = |Writer { who, .. }: &Writer<'a>| {
+        who.rank.or_else(|| {
+            let by_process = by_process.get((who.host, Some(who.pid?)));
+            by_process.or_else(|| by_gpu.get(gpu_of(*who)))
+        })
+    };
+    let ranks = writers.rows.iter().map(rank_of).collect_vec();
+    drop(by_gpu);
+    for (writer, rank) in writers.rows.iter_mut().zip(ranks) {
+        writer.who.rank = rank;
     }
 }
 

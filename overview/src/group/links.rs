@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use triage_input::Held;
 use triage_parser::{
     Shape, messages,
-    nccl::{Comm, Event},
+    nccl::Event,
     scheduler::Mention,
 };
 use triage_scan::{Excerpt, Line};
@@ -156,12 +156,12 @@ fn members(line: &Line) -> impl Iterator<Item = (u64, u32, u64)> {
         let Shape::Nccl(line) = message.shape else {
             return None;
         };
-        let Event::Comm(Comm { id, rank, .. }) = line.event()? else {
+        let Event::Comm(comm) = line.event()? else {
             return None;
         };
         Some((
-            id.map(|id| id.0).filter(|id| *id != 0)?,
-            rank,
+            comm.id().filter(|id| *id != 0)?,
+            comm.rank,
             hash((line.writer.host, line.writer.pid)),
         ))
     })

@@ -242,7 +242,7 @@ impl Reader<'_> {
                 host,
                 pid: line.writer.pid,
                 device: comm.device.map(u32::from),
-                comm_id: comm.id.map(|id| id.0),
+                comm_id: comm.id(),
             };
             self.largest.entry(comm.rank).or_insert(holder);
         }

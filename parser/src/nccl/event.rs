@@ -1,6 +1,6 @@
 //! The INFO messages that describe a job. Those that describe a failure belong to the corpus.
 
-use std::num::{NonZeroU32, NonZeroU64};
+use std::num::NonZeroU32;
 
 use nom::{
     Parser,
@@ -98,16 +98,33 @@ pub struct Comm {
     pub device: Option<u8>,
     /// The PCI address of its GPU, as [`pci_device`] gives it.
     pub bus: Option<NonZeroU32>,
-    /// The `commId`, equal on all its ranks. Not every line has it.
-    pub id: Option<CommId>,
-    /// For a split: the parent's address, the parent's count of splits or 0 if it is not printed, and the colour.
-    pub split: Option<(NonZeroU64, u32, i32)>,
+    /// What its ranks have in common. Not every line tells.
+    pub bond: Option<Bond>,
 }
 
-/// A `commId`. It is packed because the largest jobs hold half a million [`Comm`]s.
+impl Comm {
+    /// The `commId`, if the line has it.
+    pub fn id(&self) -> Option<u64> {
+        match self.bond? {
+            Bond::Id(Packed(id)) => Some(id),
+            Bond::Split(_) => None,
+        }
+    }
+}
+
+/// What tells the ranks of one communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Bond {
+    /// Its `commId`.
+    Id(Packed<u64>),
+    /// Without one: the parent's address, the parent's count of splits or 0 if it is not printed, and the colour.
+    Split(Packed<(u64, u32, i32)>),
+}
+
+/// A value with no padding, because the largest jobs hold half a million [`Comm`]s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(Rust, packed)]
-pub struct CommId(pub u64);
+pub struct Packed<T: Copy>(pub T);
 
 /// What a channel runs over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -260,18 +277,20 @@ fn comm(message: &str) -> Option<Event<'_>> {
         bus: fields
             .get(" busId ", hex)
             .and_then(|with_function| NonZeroU32::new((with_function >> 4).try_into().ok()?)),
-        id: fields.get(" commId ", hex).map(CommId),
-        split: fields.get(" parent ", hex).and_then(|parent| {
-            let count = fields
-                .get(" splitCount ", u32)
-                .or_else(|| fields.get(" childCount ", u32));
-            Some((
-                NonZeroU64::new(parent)?,
-                count.unwrap_or(0),
-                fields.get(" color ", i32)?,
-            ))
-        }),
+        bond: match fields.get(" commId ", hex) {
+            Some(id) => Some(Bond::Id(Packed(id))),
+            None => split(&mut fields),
+        },
     }))
+}
+
+fn split(fields: &mut Fields) -> Option<Bond> {
+    let parent = fields.get(" parent ", hex).filter(|parent| *parent != 0)?;
+    let count = fields
+        .get(" splitCount ", u32)
+        .or_else(|| fields.get(" childCount ", u32));
+    let colour = fields.get(" color ", i32)?;
+    Some(Bond::Split(Packed((parent, count.unwrap_or(0), colour))))
 }
 
 /// `0000:1b:00` or `0000:1b:00.0` as one number.
@@ -367,11 +386,9 @@ mod tests {
             "ncclCommSplit comm 0xb rank 0 nranks 2 cudaDev 0 parent 0xa splitCount 3 color -5 key 0- Init START",
         );
         assert_eq!(
-            (split.split, split.id, split.phase),
+            (split.bond, split.phase),
             (
-                NonZeroU64::new(10).map(|parent| (parent, 3, -5)),
-                None,
-                CommPhase::Started
+Some(Bond::Split(Packed((10, 3, -5)))),                CommPhase::Started
             )
         );
     }

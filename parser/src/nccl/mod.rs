@@ -10,7 +10,7 @@ mod version;
 use std::sync::LazyLock;
 
 pub use call::{Call, Operation};
-pub use event::{Comm, CommId, CommPhase, Event, Trace, Transport, meeting, pci_device};
+pub use event::{Bond, Comm, CommPhase, Event, Packed, Trace, Transport, meeting, pci_device};
 use memchr::memmem::Finder;
 pub use network::{Hca, Interface, ip_address};
 pub use stamp::Stamp;

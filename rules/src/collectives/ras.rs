@@ -3,7 +3,7 @@
 use itertools::{Either, Itertools};
 use rustc_hash::{FxHashMap, FxHashSet};
 use triage_corpus::{Confidence, Raised};
-use triage_job::{Content, Entry, Identity, is_rare_pid};
+use triage_job::{Entry, Identity, is_rare_pid};
 use triage_parser::{
     dump::{Dump, RasRank},
     ras::Line,
@@ -30,7 +30,7 @@ pub(super) fn candidate<'a>(case: &Case<'a>) -> Option<Candidate<'a>> {
     let has_text = job
         .entries
         .iter()
-        .any(|it| matches!(it.content, Content::Ras(_)));
+        .any(|it| it.ras().is_some());
     if !has_text && !job.dumps.iter().any(|it| matches!(it.dump, Dump::Ras(_))) {
         return None;
     }
@@ -193,13 +193,7 @@ fn read_text<'a>(case: &Case<'a>, identify: Identify<'a, '_>, findings: &mut Fin
         .job
         .entries
         .iter()
-        .filter_map(|entry| {
-            if let Content::Ras(line) = entry.content {
-                Some((entry, line))
-            } else {
-                None
-            }
-        })
+        .filter_map(|entry| Some((entry, entry.ras()?)))
         .collect_vec();
     for block in lines.chunk_by(|_, (_, next)| !matches!(next, Line::Communicator { .. })) {
         let (

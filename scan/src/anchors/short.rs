@@ -4,6 +4,8 @@
 //! four of some bucket. Libraries take a text's first bytes and deal the buckets in turn, which on logs raises enough
 //! false alarms to double the time.
 
+use std::{iter::{once, successors}, ops::BitOr};
+
 use fearless_simd::{Level, Simd, dispatch, prelude::*, u8x16, u8x64};
 use rustc_hash::FxHashMap;
 
@@ -69,16 +71,16 @@ fn frequency(byte: u8) -> f32 {
 }
 
 /// How often a bucket with these grams raises an alarm. It accepts any mix of the halves of their bytes.
-fn alarms(grams: &[Gram]) -> f32 {
+fn alarms<'g>(grams: impl Iterator<Item = &'g Gram> + Clone) -> f32 {
     let accepted = |at: usize| -> f32 {
         let halves = |shift: u8| {
-            let set = grams
-                .iter()
-                .fold(0u16, |set, gram| set | 1 << (gram[at] >> shift & 15));
-            (0..16u8).filter(move |half| set >> half & 1 == 1)
+            let bits = grams.clone().map(|gram| 1 << (gram[at] >> shift & 15));
+            let without_lowest = |set: &u16| Some(set & (set - 1)).filter(|set| *set != 0);
+            successors(bits.reduce(BitOr::bitor), without_lowest).map(|set| set.trailing_zeros() as u8)
         };
+        let lows = halves(0);
         halves(4)
-            .flat_map(|high| halves(0).map(move |low| frequency(high << 4 | low)))
+            .flat_map(|high| lows.clone().map(move |low| frequency(high << 4 | low)))
             .sum()
     };
     (0..WIDTH).map(accepted).product()
@@ -93,7 +95,7 @@ fn buckets(grams: &[Gram]) -> [Vec<Gram>; BUCKETS] {
             .for_each(|bucket| bucket.retain(|other| other != gram));
         let added = buckets
             .each_ref()
-            .map(|bucket| alarms(&[bucket, &[*gram][..]].concat()) - alarms(bucket));
+            .map(|bucket| alarms(bucket.iter().chain([gram])) - alarms(bucket.iter()));
         let best = (0..BUCKETS).min_by(|a, b| added[*a].total_cmp(&added[*b]));
         buckets[best.unwrap_or(0)].push(*gram);
     }
@@ -105,7 +107,7 @@ impl ShortTexts {
         let rarest = |text: &&[u8]| {
             let grams = (0..text.len()).filter_map(|at| Some((*text[at..].first_chunk()?, at)));
             grams
-                .min_by(|a, b| alarms(&[a.0]).total_cmp(&alarms(&[b.0])))
+                .min_by(|a, b| alarms(once(&a.0)).total_cmp(&alarms(once(&b.0))))
                 .expect("a text has four bytes")
         };
         let (mut grams, mut distinct) = (FxHashMap::<_, Vec<_>>::default(), Vec::new());

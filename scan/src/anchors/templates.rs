@@ -3,19 +3,18 @@
 use fearless_simd::{Level, dispatch};
 
 use memchr::memrchr;
-use rustc_hash::FxHashMap;
 use triage_corpus::Corpus;
 
 use super::{Anchors, Marks, write_template};
-use crate::fingerprint::{self, Digits, Parts};
+use crate::{fingerprint::{self, Digits, Parts}, table::Table};
 
-const MAX_TEMPLATES: usize = 100_000;
+const MAX_TEMPLATES: usize = 1 << 16;
 /// Logs that have more are free text, whose lines seldom come again. So many stay in the processor's cache.
-const TEMPLATES_OF_FREE_TEXT: usize = 7_000;
+const TEMPLATES_OF_FREE_TEXT: usize = 1 << 13;
 
 /// What one thread knows of the templates that it has met, in any file.
 pub(crate) struct Templates {
-    marks: FxHashMap<u64, Marks>,
+    marks: Table<{ u8::BITS }>,
     room: usize,
     scratch: Vec<u8>,
     ends: Vec<usize>,
@@ -36,7 +35,7 @@ impl Templates {
     /// Tests have it remember none, to compare it with the plain way.
     pub(crate) fn new(remembers: bool) -> Self {
         Self {
-            marks: FxHashMap::default(),
+            marks: Table::default(),
             room: if remembers { MAX_TEMPLATES } else { 0 },
             scratch: Vec::new(),
             ends: Vec::new(),
@@ -66,8 +65,8 @@ impl Templates {
             let ends = &mut all_ends[..];
             let found = pieces.iter().find(|piece| {
                 let end = piece.end();
-                let marks = match self.marks.get(&piece.hash) {
-                    Some(marks) => *marks,
+                let marks = match self.known(piece.hash) {
+                    Some(marks) => marks,
                     None => self.learn(anchors, piece.hash, &bytes[piece.start()..end]),
                 };
                 if marks.intersects(wanted) {
@@ -114,14 +113,14 @@ impl Templates {
     /// Of the first part of `bytes`. That is quicker where they go on past its end.
     pub(crate) fn marks(&mut self, anchors: &Anchors, bytes: &[u8]) -> Marks {
         let (length, key) = self.length_and_key(bytes);
-        let known = self.marks.get(&key).copied();
+        let known = self.known(key);
         known.unwrap_or_else(|| self.learn(anchors, key, &bytes[..length]))
     }
 
     /// Takes the mark of progress from the template of `part`, if no other digits would make it show any.
     pub(crate) fn doubt_progress(&mut self, corpus: &Corpus, part: &[u8]) {
         let key = self.key(part);
-        let Some(marks) = self.marks.get_mut(&key) else {
+        let Some(mut marks) = self.known(key) else {
             return;
         };
         if marks.contains(Marks::DOUBTED) && !marks.contains(Marks::TRIED) {
@@ -132,18 +131,23 @@ impl Templates {
             );
             marks.insert(Marks::TRIED);
         }
-        marks.insert(Marks::DOUBTED);
+        self.marks.insert(key, (marks | Marks::DOUBTED).bits().into());
+    }
+
+    #[inline(always)]
+    fn known(&self, key: u64) -> Option<Marks> {
+        Some(Marks::from_bits_retain(self.marks.get(key)? as u8))
     }
 
     #[inline(never)]
     fn learn(&mut self, anchors: &Anchors, key: u64, part: &[u8]) -> Marks {
         let marks = anchors.marks(part, &mut self.scratch);
         if self.marks.len() < self.room {
-            self.marks.insert(key, marks);
+            self.marks.insert(key, marks.bits().into());
+        } else if self.room > TEMPLATES_OF_FREE_TEXT {
+            (self.marks, self.room) = (Table::default(), TEMPLATES_OF_FREE_TEXT);
         } else {
-            self.room = self.room.min(TEMPLATES_OF_FREE_TEXT);
             self.marks.clear();
-            self.marks.shrink_to(self.room);
         }
         marks
     }

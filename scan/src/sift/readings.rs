@@ -122,6 +122,7 @@ pub(crate) fn finish(readings: Repeats) -> (Vec<Line>, Option<String>) {
         }
     }
     let mut lines: Vec<_> = kept.into_iter().map(|kept| kept.line).collect();
+    lines.shrink_to_fit();
     mask_lines(lines.iter_mut().map(|line| &mut line.text));
     (
         lines,

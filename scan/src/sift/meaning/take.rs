@@ -42,16 +42,15 @@ impl Sifter<'_> {
 
     /// Reads the lines from `at` on for as long as they were met before, and returns where it stopped.
     pub(in crate::sift) fn repeated(&mut self, parts: &mut Parts, mut at: usize) -> usize {
-        // Tracebacks and start-ups come again in their order.
-        let (bytes, mut guess) = (parts.bytes, 0);
+        let bytes = parts.bytes;
         while self.remembers {
             for piece in parts.from(at) {
                 // The two bytes that end a line have an empty part between them.
                 if piece.start() < at {
                     continue;
                 }
-                match self.repeated_line(bytes, *piece, guess) {
-                    Some((next, number)) => (at, guess) = (next, number + 1),
+                match self.repeated_line(bytes, *piece) {
+                    Some(next) => at = next,
                     None => return at,
                 }
             }
@@ -59,11 +58,11 @@ impl Sifter<'_> {
         at
     }
 
-    /// Returns where the next line starts, and the number of this one's meaning.
+    /// Returns where the next line starts.
     #[inline(always)]
-    fn repeated_line(&mut self, bytes: &[u8], piece: Piece, guess: usize) -> Option<(usize, usize)> {
+    fn repeated_line(&mut self, bytes: &[u8], piece: Piece) -> Option<usize> {
         let (at, counts) = (piece.start(), &self.known.meanings.counts);
-        let (number, count) = counts.find_at(guess, key(piece.hash, self.follows()))?;
+        let (number, count) = counts.find(key(piece.hash, self.follows()))?;
         let Count {
             effects,
             shows_progress,
@@ -82,7 +81,7 @@ impl Sifter<'_> {
             self.progress.push(piece.end());
         }
         self.out.newlines += 1;
-        Some((next, number))
+        Some(next)
     }
 
     /// Its text is stored.

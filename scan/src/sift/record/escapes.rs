@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use memchr::memchr_iter;
+use memchr::{memchr_iter, memmem::Finder};
 use regex::bytes::{Captures, Regex};
 use triage_parser::{Shape, messages};
 
@@ -14,8 +14,10 @@ static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is valid")
 });
 
+static NEWLINE: LazyLock<Finder> = LazyLock::new(|| Finder::new(r"\n"));
+
 fn newlines(text: &[u8]) -> impl Iterator<Item = usize> {
-    memchr_iter(b'\\', text).filter(|at| text.get(at + 1) == Some(&b'n'))
+    NEWLINE.find_iter(text)
 }
 
 pub(super) fn has_newline(text: &[u8]) -> bool {
