@@ -29,6 +29,13 @@ impl<T> Memo<T> {
         (*own == key).then_some((number, value))
     }
 
+    /// Like [`Self::find`], but it misses a few.
+    #[inline(always)]
+    pub(crate) fn at_a_glance(&mut self, key: u64) -> Option<&mut T> {
+        let (own, value) = self.values.get_mut(self.numbers.at_home(key) as usize)?;
+        (*own == key).then_some(value)
+    }
+
     /// Adds a key that it lacks, and tells whether there was room.
     pub(crate) fn insert(&mut self, key: u64, value: T) -> bool {
         let Ok(number) = self.values.len().try_into() else {

@@ -8,6 +8,7 @@ const FIRST_PAIRS: usize = 512;
 
 /// Each word holds a value of `BITS` bits, and the rest of it tells the key. A free word is 0.
 pub(crate) struct Table<const BITS: u32> {
+    /// As many as a power of two.
     pairs: Vec<[u64; 2]>,
     len: usize,
 }
@@ -31,7 +32,7 @@ impl<const BITS: u32> Table<BITS> {
 
     #[inline(always)]
     fn home(&self, tag: u64) -> usize {
-        (((tag >> 32) * self.pairs.len() as u64) >> 32) as usize
+        (tag >> (self.pairs.len().leading_zeros() + 1)) as usize
     }
 
     /// The index of the word that has this tag, or else of the one that it would get.
@@ -43,12 +44,19 @@ impl<const BITS: u32> Table<BITS> {
         place.expect("most words are free")
     }
 
+    /// The value if it is in the key's own pair, and else a number that is too large for one.
     #[inline(always)]
-    pub(crate) fn get(&self, key: u64) -> Option<u16> {
+    pub(crate) fn at_home(&self, key: u64) -> u64 {
         let tag = Self::tag(key);
         let [first, second] = self.pairs[self.home(tag)];
-        let mut value = (first ^ tag).min(second ^ tag);
-        if value >= Self::VALUES && second != 0 {
+        (first ^ tag).min(second ^ tag)
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self, key: u64) -> Option<u16> {
+        let mut value = self.at_home(key);
+        if value >= Self::VALUES {
+            let tag = Self::tag(key);
             value = self.pairs.as_flattened()[self.place(tag)] ^ tag;
         }
         (value < Self::VALUES).then_some(value as u16)

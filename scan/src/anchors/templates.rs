@@ -6,7 +6,7 @@ use memchr::memrchr;
 use triage_corpus::Corpus;
 
 use super::{Anchors, Marks, write_template};
-use crate::{fingerprint::{self, Digits, Parts}, table::Table};
+use crate::{fingerprint::{self, Digits, Parts, Piece}, table::Table};
 
 const MAX_TEMPLATES: usize = 1 << 16;
 /// Logs that have more are free text, whose lines seldom come again. So many stay in the processor's cache.
@@ -59,40 +59,32 @@ impl Templates {
         let (bytes, mut part, mut newlines) = (parts.bytes, at, 0);
         while part < bytes.len() {
             let pieces = parts.from(part);
-            // Every end is written down, and most are written over. A branch would often be guessed wrong.
-            let (mut all_ends, mut noted) = (std::mem::take(&mut self.ends), 0);
-            all_ends.resize(all_ends.len().max(pieces.len()), 0);
-            let ends = &mut all_ends[..];
-            let found = pieces.iter().find(|piece| {
-                let end = piece.end();
-                let marks = match self.known(piece.hash) {
-                    Some(marks) => marks,
-                    None => self.learn(anchors, piece.hash, &bytes[piece.start()..end]),
-                };
-                if marks.intersects(wanted) {
-                    return true;
-                }
-                ends[noted] = end;
-                noted += usize::from(marks.intersects(Marks::PROGRESS_WORD));
-                newlines += u32::from(bytes.get(end) == Some(&b'\n'));
-                false
-            });
-            progress.extend_from_slice(&ends[..noted]);
-            self.ends = all_ends;
-            if let Some(piece) = found {
-                let part = piece.start();
+            self.ends.resize(self.ends.len().max(pieces.len()), 0);
+            let (passed, noted, lines) = pass(&self.marks, pieces, bytes, wanted, &mut self.ends);
+            progress.extend_from_slice(&self.ends[..noted]);
+            newlines += lines;
+            let Some(piece) = pieces.get(passed) else {
+                part = pieces[passed - 1].end() + 1;
+                continue;
+            };
+            let (start, end) = (piece.start(), piece.end());
+            let known = self.known(piece.hash);
+            let marks = known.unwrap_or_else(|| self.learn(anchors, piece.hash, &bytes[start..end]));
+            if marks.intersects(wanted) {
                 let line = match newlines {
                     0 => at,
-                    _ if bytes[part - 1] == b'\n' => part,
-                    _ => memrchr(b'\n', &bytes[..part]).map_or(at, |end| end + 1),
+                    _ if bytes[start - 1] == b'\n' => start,
+                    _ => memrchr(b'\n', &bytes[..start]).map_or(at, |end| end + 1),
                 };
                 return Stop {
-                    part,
+                    part: start,
                     line,
                     newlines,
                 };
             }
-            part = pieces[pieces.len() - 1].end() + 1;
+            progress.extend(marks.contains(Marks::PROGRESS_WORD).then_some(end));
+            newlines += u32::from(bytes.get(end) == Some(&b'\n'));
+            part = end + 1;
         }
         Stop {
             part: bytes.len(),
@@ -151,4 +143,30 @@ impl Templates {
         }
         marks
     }
+}
+
+/// Goes over the pieces that are known at a glance not to be `wanted`, which is most of the work on most logs. Returns
+/// how many they are, how many `ends` it noted for a word of progress, and how many lines they end.
+#[inline(never)]
+fn pass(
+    known: &Table<{ u8::BITS }>,
+    pieces: &[Piece],
+    bytes: &[u8],
+    wanted: Marks,
+    ends: &mut [usize],
+) -> (usize, usize, u32) {
+    let stops = u64::from(wanted.bits()) | u64::MAX << u8::BITS;
+    let (mut noted, mut newlines) = (0, 0);
+    let stop = pieces.iter().position(|piece| {
+        let marks = known.at_home(piece.hash);
+        let (0, Some(last)) = (marks & stops, bytes.get(piece.end())) else {
+            return true;
+        };
+        // Every end is written down, and most are written over. A branch would often be guessed wrong.
+        ends[noted] = piece.end();
+        noted += usize::from(marks as u8 & Marks::PROGRESS_WORD.bits() != 0);
+        newlines += u32::from(*last == b'\n');
+        false
+    });
+    (stop.unwrap_or(pieces.len()), noted, newlines)
 }

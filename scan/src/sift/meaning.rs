@@ -54,6 +54,27 @@ struct Count {
     number: u32,
 }
 
+impl Count {
+    #[inline(always)]
+    fn note(&mut self, chunk: u32, offset: usize, number: u32) {
+        self.times += 1;
+        (self.chunk, self.offset, self.number) = (chunk, offset as u32, number);
+    }
+
+    /// Whether to [note](Self::note) it is all that it takes.
+    #[inline(always)]
+    fn is_quiet(&self) -> bool {
+        let Effects {
+            goes_on,
+            announces_warning,
+            only_nccl,
+            ..
+        } = self.effects;
+        let asks_for_more = self.is_urgent | self.shows_progress | goes_on | announces_warning;
+        self.is_settled & self.is_whole_line & only_nccl & !asks_for_more & (self.times < u32::MAX)
+    }
+}
+
 /// What a line does to the lines around it.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Effects {

@@ -9,6 +9,7 @@ use crate::{
     calls::ChunkCalls,
     fingerprint::{Parts, Piece},
     fold::Kind,
+    memo::Memo,
     select::{Choice, Follows},
     sift::{MAX_TEXT, Sifter, next_line},
 };
@@ -44,7 +45,8 @@ impl Sifter<'_> {
     pub(in crate::sift) fn repeated(&mut self, parts: &mut Parts, mut at: usize) -> usize {
         let bytes = parts.bytes;
         while self.remembers {
-            for piece in parts.from(at) {
+            let mut pieces = parts.from(at);
+            while let Some(piece) = pieces.split_off_first() {
                 // The two bytes that end a line have an empty part between them.
                 if piece.start() < at {
                     continue;
@@ -52,6 +54,18 @@ impl Sifter<'_> {
                 match self.repeated_line(bytes, *piece) {
                     Some(next) => at = next,
                     None => return at,
+                }
+                if let Some(chunk) = self.chunk
+                    && self.follow == 0
+                    && !self.announced
+                    && self.out.last_other_line != Some(self.out.newlines - 1)
+                    && pieces.first().is_some_and(|next| next.start() == at)
+                {
+                    let place = (chunk as u32, self.out.newlines);
+                    let counted = count_quiet(&mut self.known.meanings.counts, pieces, bytes, place);
+                    self.out.newlines += counted as u32;
+                    let counted = pieces.split_off(..counted).unwrap_or_default();
+                    at = counted.last().map_or(at, |last| last.end() + 1);
                 }
             }
         }
@@ -96,8 +110,7 @@ impl Sifter<'_> {
             ..
         } = *count;
         if is_settled && times < u32::MAX {
-            (count.times, count.chunk) = (times + 1, chunk as u32);
-            (count.offset, count.number) = (offset as u32, self.out.newlines);
+            count.note(chunk as u32, offset, self.out.newlines);
             if !is_urgent {
                 return;
             }
@@ -246,4 +259,25 @@ impl Sifter<'_> {
         }
         choice.into()
     }
+}
+
+/// Counts the lines of NCCL's that need nothing else, for as long as they come, and returns how many they are.
+#[inline(never)]
+fn count_quiet(
+    counts: &mut Memo<Count>,
+    pieces: &[Piece],
+    bytes: &[u8],
+    (chunk, first_line): (u32, u32),
+) -> usize {
+    let mut line = first_line;
+    for piece in pieces {
+        match counts.at_a_glance(piece.hash) {
+            Some(count) if count.is_quiet() && bytes.get(piece.end()) == Some(&b'\n') => {
+                count.note(chunk, piece.start(), line);
+            }
+            _ => break,
+        }
+        line += 1;
+    }
+    (line - first_line) as usize
 }
