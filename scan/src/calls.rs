@@ -87,6 +87,8 @@ pub(crate) struct ChunkCalls {
     /// Each counts only this chunk's collectives.
     tracks: Vec<(u64, CallTrack)>,
     numbers: FxHashMap<u64, u32>,
+    /// The last of those that was looked up. Calls come in runs.
+    last: Option<(u64, u32)>,
     calls: Vec<(u32, u32, Update)>,
 }
 
@@ -186,8 +188,15 @@ impl ChunkCalls {
     #[inline]
     fn track<'w>(&mut self, process: u64, writer: impl FnOnce() -> Writer<'w>, comm: u64) -> u32 {
         let key = hash((process, comm));
-        let known = self.numbers.get(&key).copied();
-        known.unwrap_or_else(|| self.new_track(key, writer(), comm))
+        match self.last {
+            Some((last, number)) if last == key => number,
+            _ => {
+                let known = self.numbers.get(&key).copied();
+                let number = known.unwrap_or_else(|| self.new_track(key, writer(), comm));
+                self.last = Some((key, number));
+                number
+            }
+        }
     }
 
     fn new_track(&mut self, key: u64, writer: Writer, comm: u64) -> u32 {
