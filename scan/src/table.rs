@@ -2,8 +2,6 @@
 //!
 //! The text that streams by pushes any table out of the processor's cache. A usual map then misses it twice, and this once.
 
-/// It is at most so full that nearly every key is in its own pair.
-const PAIRS_PER_KEY: usize = 2;
 const FIRST_PAIRS: usize = 512;
 
 /// Each word holds a value of `BITS` bits, and the rest of it tells the key. A free word is 0.
@@ -41,7 +39,7 @@ impl<const BITS: u32> Table<BITS> {
         let words = self.pairs.as_flattened();
         let mut places = (2 * self.home(tag)..words.len()).chain(0..words.len());
         let place = places.find(|at| words[*at] == 0 || words[*at] ^ tag < Self::VALUES);
-        place.expect("most words are free")
+        place.expect("some words are free")
     }
 
     /// The value if it is in the key's own pair, and else a number that is too large for one.
@@ -64,7 +62,8 @@ impl<const BITS: u32> Table<BITS> {
 
     pub(crate) fn insert(&mut self, key: u64, value: u16) {
         debug_assert!(u64::from(value) < Self::VALUES);
-        if self.len * PAIRS_PER_KEY == self.pairs.len() {
+        // While half of the words are free, most keys are in their own pairs.
+        if self.len == self.pairs.len() {
             let larger = vec![[0; 2]; 2 * self.pairs.len()];
             let old = std::mem::replace(&mut self.pairs, larger);
             self.len = 0;
