@@ -4,7 +4,7 @@ use std::{cell::OnceCell, collections::hash_map::Entry};
 
 use rustc_hash::FxHashMap;
 use triage_corpus::{Corpus, Hit, Rule};
-use triage_parser::{Message, Time, messages, progress::Progress};
+use triage_parser::{Message, Supervisor, Time, messages, progress::Progress};
 use triage_scan::hit_of;
 
 const MAX_REMEMBERED: usize = 1 << 13;
@@ -14,6 +14,7 @@ pub(crate) struct Parsed<'a> {
     pub message: Message<'a>,
     pub hit: Option<Hit<'a>>,
     pub stamp: Option<Time>,
+    pub supervisor: Option<Supervisor>,
     pub is_mild: bool,
     pub indent: usize,
     progress: OnceCell<Option<(&'a Rule, Progress)>>,
@@ -24,6 +25,7 @@ impl<'a> Parsed<'a> {
         messages(line).map(|message| Self {
             hit: hit_of(corpus, &message),
             stamp: message.prefix.time.or_else(|| Time::find(message.text)),
+            supervisor: Supervisor::of(&message),
             is_mild: message.is_mild(),
             indent: message.indent_in(line),
             progress: OnceCell::new(),
@@ -103,7 +105,7 @@ mod tests {
             let show = |at, it: &Parsed<'_>| {
                 let hit = it.hit.as_ref().map(|hit| (hit.rule.id(), &hit.captures));
                 let progress = it.progress(&CORPUS).map(|(rule, progress)| (rule.id(), progress));
-                format!("{:?}", (at, &it.message, hit, it.stamp, it.is_mild, it.indent, progress))
+                format!("{:?}", (at, &it.message, hit, it.stamp, it.supervisor, it.is_mild, it.indent, progress))
             };
             for line in &lines {
                 let mut given = Vec::new();

@@ -57,7 +57,9 @@ pub struct Process<'a> {
 /// Gives each writer its process.
 pub(crate) fn identify<'a>(writers: &mut [Writer<'a>]) -> Vec<Process<'a>> {
     let mut processes = Vec::new();
-    let mut ids = FxHashMap::<(Part, Identity, Stream), ProcessId>::default();
+    // Nearly all have a rank, which takes far less room than another key.
+    let mut by_rank = FxHashMap::default();
+    let mut others = FxHashMap::<(Part, Identity, Stream), ProcessId>::default();
     for writer in writers {
         let key = match writer.who.key() {
             Some(key) => (Part::Rank, key, Stream::default()),
@@ -67,7 +69,7 @@ pub(crate) fn identify<'a>(writers: &mut [Writer<'a>]) -> Vec<Process<'a>> {
             }
             None => (Part::Unlabelled, Identity::default(), writer.stream),
         };
-        writer.process = *ids.entry(key).or_insert_with(|| {
+        let new = || {
             let (who, part) = (writer.who, key.0);
             let (stage, closed, last_ready) = Default::default();
             processes.push(Process {
@@ -79,13 +81,18 @@ pub(crate) fn identify<'a>(writers: &mut [Writer<'a>]) -> Vec<Process<'a>> {
                 last_ready,
             });
             ProcessId(processes.len() as u32 - 1)
-        });
+        };
+        writer.process = *match writer.who.rank {
+            Some(rank) => by_rank.entry(rank).or_insert_with(new),
+            None => others.entry(key).or_insert_with(new),
+        };
         let process = &mut processes[writer.process.0 as usize];
         (process.who.host, process.who.pid) = (
             process.who.host.or(writer.who.host),
             process.who.pid.or(writer.who.pid),
         );
     }
+    processes.shrink_to_fit();
     processes
 }
 

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use triage_corpus::{Corpus, Fact, Hit, Raised, Role, Rule, Trait};
 use triage_parser::{
-    Message, Seat, Shape, Supervisor, Time,
+    Seat, Shape, Supervisor, Time,
     memory::MemoryHolder,
     nccl::{self, Event, Level},
     progress::{Progress, Style},
@@ -63,10 +63,13 @@ pub(crate) fn all<'a>(corpus: &'a Corpus, files: &[&'a Excerpt]) -> Vec<Entry<'a
         return entries(corpus, 0, only);
     }
     let mut all = Vec::with_capacity(files.iter().map(|file| file.lines.len()).sum());
-    for (batch, first) in files.chunks(BATCH).zip((0..).step_by(BATCH)) {
+    let mut last = Vec::new();
+    for (batch, first) in files.chunks(BATCH).chain([&[][..]]).zip((0..).step_by(BATCH)) {
         let read = |(index, file): (usize, &&'a Excerpt)| entries(corpus, first + index, file);
-        let read: Vec<_> = batch.par_iter().enumerate().map(read).collect();
-        read.into_iter().for_each(|mut own| all.append(&mut own));
+        ((), last) = rayon::join(
+            || last.into_iter().for_each(|mut own| all.append(&mut own)),
+            || batch.par_iter().enumerate().map(read).collect(),
+        );
     }
     all.shrink_to_fit();
     all
@@ -97,7 +100,7 @@ fn entries<'a>(corpus: &'a Corpus, file: usize, excerpt: &'a Excerpt) -> Vec<Ent
 impl<'a> Reader<'a> {
     fn read(&mut self, line: &'a Line, parsed: &Parsed<'a>, is_glued: bool) {
         let message = &parsed.message;
-        let mut writer = self.writer_of(message, is_glued);
+        let mut writer = self.writer_of(parsed, is_glued);
         writer.who = self.record.writer_of(message, line.number, &writer);
         let mut entry = Entry {
             writer: self.intern(writer),
@@ -122,8 +125,8 @@ is_quoted: false,
         }
     }
 
-    fn writer_of(&self, message: &Message<'a>, is_glued: bool) -> Writer<'a> {
-        let prefix = message.prefix;
+    fn writer_of(&self, parsed: &Parsed<'a>, is_glued: bool) -> Writer<'a> {
+        let (message, prefix) = (&parsed.message, parsed.message.prefix);
         let host = prefix.host.map(short_name);
         let local_rank = prefix.local_rank.or(self.local_rank);
         let seated = prefix.seat.and_then(|seat| self.engine.rank_at(seat));
@@ -174,7 +177,7 @@ is_quoted: false,
                 source: prefix.source,
             },
             who,
-            supervisor: Supervisor::of(message),
+            supervisor: parsed.supervisor,
             labelled_by: Supervisor::of_label(message),
             agent: prefix.agent,
             watchdog_rank,

@@ -128,15 +128,11 @@ pub fn find(text: &str, name: &str) -> Option<usize> {
     };
     // Most names start and end with a space, and the bytes beside it are rarer.
     let (first, last) = (usize::from(name.len() > 3), name.len().saturating_sub(2));
-    let has = |block: usize, offset: usize| {
-        let lanes = bytes[block + offset..]
-            .first_chunk()
-            .expect("the name fits");
-        u8x16::from(*lanes).simd_eq(u8x16::splat(name[offset]))
-    };
-    let mut block = 0;
-    loop {
-        let mut lanes = (has(block, first) & has(block, last)).to_bitmask();
+    let (firsts, lasts) = (&bytes[first..][..starts], &bytes[last..][..starts]);
+    let (first, last) = (u8x16::splat(name[first]), u8x16::splat(name[last]));
+    let in_block = |block: usize, firsts: &[u8; LANES], lasts: &[u8; LANES]| {
+        let fits = u8x16::from(*firsts).simd_eq(first) & u8x16::from(*lasts).simd_eq(last);
+        let mut lanes = fits.to_bitmask();
         while lanes != 0 {
             let at = block + lanes.trailing_zeros() as usize;
             if is_there(&at) {
@@ -144,11 +140,12 @@ pub fn find(text: &str, name: &str) -> Option<usize> {
             }
             lanes &= lanes - 1;
         }
-        if block == last_block {
-            return None;
-        }
-        block = last_block.min(block + LANES);
-    }
+        None
+    };
+    let mut blocks = firsts.as_chunks().0.iter().zip(lasts.as_chunks().0).enumerate();
+    blocks
+        .find_map(|(number, (firsts, lasts))| in_block(number * LANES, firsts, lasts))
+        .or_else(|| in_block(last_block, firsts.last_chunk()?, lasts.last_chunk()?))
 }
 
 /// What stands before and after the first `name`.

@@ -2,6 +2,8 @@
 
 mod settings;
 
+use std::hash::{Hash, Hasher};
+
 use nom::{bytes::complete::take_while1, character::complete::u32, number::complete::double};
 
 pub use self::settings::settings;
@@ -68,6 +70,22 @@ pub enum Detail<'a> {
     Gpu(&'a str),
     /// How long one communicator took to start.
     InitSeconds(f64),
+}
+
+impl Hash for Detail<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::mem::discriminant(self).hash(state);
+        match self {
+            Self::Version(name, version) => (name, version).hash(state),
+            Self::Plugin(name) | Self::LoadedPlugin(name) | Self::Tuner(name) | Self::Gpu(name) => {
+                name.hash(state)
+            }
+            Self::Provider(name, nics) => (name, nics).hash(state),
+            Self::Nvls(is_there) => is_there.hash(state),
+            Self::GpuLink(name) => name.hash(state),
+            Self::InitSeconds(seconds) => seconds.to_bits().hash(state),
+        }
+    }
 }
 
 /// What `message` says of the job's software or hardware.

@@ -202,13 +202,13 @@ impl<'c, 'a> Situation<'c, 'a> {
         // In a large job, these take most of the time.
         let (stalls, counted) = rayon::join(stalls, || collectives::by_counted_calls(case));
         let laggards = collectives::laggards(counted.as_ref());
-        let (lost_peer, collectives) = rayon::join(
+        let (lost_peer, (collectives, origins)) = rayon::join(
             || peers::lost_peer(case, &laggards),
-            || collectives::candidates(case, counted),
+            || (collectives::candidates(case, counted), origins::candidates(case)),
         );
         Self {
             case,
-            origins: origins::candidates(case),
+            origins,
             stalls,
             lost_peer,
             collectives,

@@ -3,7 +3,6 @@
 mod named;
 mod names;
 mod phrases;
-mod sieve;
 mod whole;
 
 use std::{borrow::Cow, ops::Range, sync::LazyLock};
@@ -112,9 +111,6 @@ static FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
 
 /// `text` with `***` for each token, key, password and URL signature. Masking it again changes nothing.
 pub fn mask_secrets(text: &str) -> Cow<'_, str> {
-    if !sieve::may_hold_a_clue(text) {
-        return text.into();
-    }
     let (mut masked, mut copied, mut judged) = (String::new(), 0, 0);
     let mut secrets = Vec::<Range<usize>>::new();
     for hit in FINDER.find_iter(text) {

@@ -65,7 +65,7 @@ pub(crate) fn attempt(case: &Case, number: usize) -> Attempt {
     }
 }
 
-pub(crate) fn report(case: &Case) -> Report {
+pub(crate) fn report<'a>(case: &Case<'a>) -> Report {
     let ((status, mut candidates), (rivals, progress, differences)) = rayon::join(
         || order::judge(case),
         || {
@@ -85,28 +85,28 @@ pub(crate) fn report(case: &Case) -> Report {
     let best = candidates.first();
     let (changes, undo) = changes::changes(case, best);
     let (bandwidth, sweeps) = setup::bandwidth(case);
+    let verdict = |best: &Candidate<'a>| {
+        finding(case, &with_sequel(case, best.clone()), Role::Cause, best.reason)
+    };
+    let ((verdict, job, own_lines), (findings, coverage, setup)) = rayon::join(
+        || (best.map(verdict), overview::job(case), own_lines::list(case, best)),
+        || (other_findings(case, &candidates), overview::coverage(case), setup::setup(case)),
+    );
     let mut report = Report {
         overview: None,
         schema: SCHEMA,
         status,
-        job: overview::job(case),
-        coverage: overview::coverage(case),
+        job,
+        coverage,
         timeline: timeline::timeline(case, status, best),
-        verdict: best.map(|best| {
-            finding(
-                case,
-                &with_sequel(case, best.clone()),
-                Role::Cause,
-                best.reason,
-            )
-        }),
-        findings: other_findings(case, &candidates),
+        verdict,
+        findings,
         next_steps: next_steps::list(case, status, best, rivals),
         attempts: Vec::new(),
         progress,
         differences,
-        own_lines: own_lines::list(case, best),
-        setup: setup::setup(case),
+        own_lines,
+        setup,
         pace: setup::pace(case),
         changes,
         bandwidth,

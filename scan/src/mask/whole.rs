@@ -5,7 +5,7 @@ use std::{borrow::Cow, mem};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::{FINDER, MASK, mask_path, mask_secrets, names::secrecy, sieve::may_hold_a_clue};
+use super::{FINDER, MASK, mask_path, mask_secrets, names::secrecy};
 use crate::Excerpt;
 
 /// The fields that say whose value lies beside them.
@@ -120,7 +120,7 @@ fn mask_fields(name: &str, fields: &mut Map<String, Value>) -> bool {
 
 fn masked_as<'a>(name: &str, text: &'a str) -> Cow<'a, str> {
     let is_secret =
-        may_hold_a_clue(name) && FINDER.is_match(name) && secrecy(name).is_some_and(|secrecy| secrecy.covers(text));
+        FINDER.is_match(name) && secrecy(name).is_some_and(|secrecy| secrecy.covers(text));
     match name {
         _ if is_secret => MASK.into(),
         "file" | "path" => mask_path(text).into(),

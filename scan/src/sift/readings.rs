@@ -161,7 +161,7 @@ in_block: None,
         [Detail::InitSeconds(_)] => 0,
         [] if indented || matches!(message.shape, Shape::Nccl(_)) => return None,
         [] => hash(Some(setup::settings(message)).filter(|all| !all.is_empty())?),
-        details => hash(format!("{details:?}")),
+        details => hash(details),
     };
     Some(Kind {
         writer: hash(host),
