@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use serde_json::{Value, json};
 use triage_corpus::Corpus;
 use triage_rules::Known;
-use triage_scan::{Excerpt, Scanner};
+use triage_scan::{Excerpt, Line, Scanner};
 
 use crate::{
     cases::{self, Case},
@@ -38,6 +38,49 @@ fn thinning_out_the_start_up_changes_no_verdict() {
     assert!(thinned.len() > 20, "only {} were thinned", thinned.len());
     let changed: Vec<_> = thinned.iter().filter(|(_, a, b)| a != b).collect();
     assert!(changed.is_empty(), "{}", json!(changed));
+}
+
+#[test]
+fn a_back_trace_is_thinned_only_if_the_hosts_first_process_has_the_same() {
+    let mut log = String::new();
+    for (rank, outer) in [(0, "proxy.cc:750"), (1, "proxy.cc:750"), (2, "group.cc:64")] {
+        let head = format!("a:7{rank}:7{rank} [{rank}]");
+        _ = writeln!(
+            log,
+            "{head} NCCL INFO comm 0x10 rank {rank} nranks 1024 cudaDev {rank} busId {rank}000 - Init COMPLETE\n\
+             {head} socket.cc:43 NCCL WARN Connection closed by remote peer b<5>\n\
+             {head} NCCL INFO socket.cc:64 -> 6\n\
+             {head} NCCL INFO {outer} -> 6"
+        );
+    }
+    let excerpt = Scanner::new(&Corpus::built_in()).scan_text("a".into(), log.as_bytes());
+    let frames = excerpt.lines.iter().filter(|it| it.text.ends_with("-> 6"));
+    let numbers: Vec<_> = frames.map(|line| line.number).collect();
+    assert_eq!(numbers, [3, 4, 7, 11, 12]);
+}
+
+#[test]
+fn a_summary_that_comes_again_is_folded_by_whole_blocks() {
+    let block = |rank: u32, pid: u32| {
+        format!(
+            "  host      : a\n  rank      : {rank} (local_rank: {rank})\n  exitcode  : 1 (pid: {pid})\n"
+        )
+    };
+    let log = (block(0, 70) + &block(1, 71)).repeat(500) + &block(0, 72) + &block(1, 71);
+    let corpus = Corpus::built_in();
+    for size in [100, 1 << 20] {
+        let scanner = Scanner::new(&corpus).with_chunk_size(size);
+        let lines = scanner.scan_text("a".into(), log.as_bytes()).lines;
+        assert_eq!(lines.len(), 3 * (41 + 41 + 1));
+        let is_whole = |block: &[Line]| block[0].number % 3 == 1 && block[2].number % 3 == 0;
+        assert!(lines.chunks(3).all(is_whole));
+        assert_eq!(lines.iter().map(|line| line.count).sum::<u64>(), 3006);
+        let last: String = lines[lines.len() - 6..]
+            .iter()
+            .map(|it| format!("{}\n", it.text))
+            .collect();
+        assert_eq!(last, block(0, 72) + &block(1, 71));
+    }
 }
 
 #[test]

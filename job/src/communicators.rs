@@ -128,9 +128,11 @@ pub(crate) fn join<'e, 'a: 'e, W: Deref<Target = Writer<'a>>>(
                 }
                 let identity = match bond {
                     Some(Bond::Id(Packed(id))) => Key::Id(id),
-                    Some(Bond::Split(Packed((parent, count, colour)))) => open
-                        .get(&parent)
-                        .map_or(Key::Unknown, |(parent, _)| Key::Split(*parent, count, colour)),
+                    Some(Bond::Split(Packed((parent, count, colour)))) => {
+                        open.get(&parent).map_or(Key::Unknown, |(parent, _)| {
+                            Key::Split(*parent, count, colour)
+                        })
+                    }
                     None => Key::Unknown,
                 };
                 let order = counts.entry((device, identity, size)).or_default();

@@ -249,7 +249,7 @@ fn entry<'a>(corpus: &'a Corpus, report: &Report<'a>, pod: &Pod<'a>, host: &'a s
         fate: None,
         is_mild: false,
         is_folded: false,
-is_quoted: false,
+        is_quoted: false,
     }
 }
 

@@ -64,7 +64,11 @@ pub(crate) fn all<'a>(corpus: &'a Corpus, files: &[&'a Excerpt]) -> Vec<Entry<'a
     }
     let mut all = Vec::with_capacity(files.iter().map(|file| file.lines.len()).sum());
     let mut last = Vec::new();
-    for (batch, first) in files.chunks(BATCH).chain([&[][..]]).zip((0..).step_by(BATCH)) {
+    for (batch, first) in files
+        .chunks(BATCH)
+        .chain([&[][..]])
+        .zip((0..).step_by(BATCH))
+    {
         let read = |(index, file): (usize, &&'a Excerpt)| entries(corpus, first + index, file);
         ((), last) = rayon::join(
             || last.into_iter().for_each(|mut own| all.append(&mut own)),
@@ -113,7 +117,7 @@ impl<'a> Reader<'a> {
             fate: None,
             is_mild: parsed.is_mild,
             is_folded: line.count > 1,
-is_quoted: false,
+            is_quoted: false,
         };
         self.engine.learn(&entry, &message.prefix);
         let is_wanted = match &message.shape {

@@ -12,13 +12,7 @@ use triage_parser::{
 };
 use triage_scan::{Excerpt, StackDump};
 
-use crate::{
-    dumps::DumpFile,
-    entry::Entry,
-    identity::Identity,
-    paths,
-    work::Work,
-};
+use crate::{dumps::DumpFile, entry::Entry, identity::Identity, paths, work::Work};
 
 /// Where one process stood.
 #[derive(Clone, Copy, Debug)]
@@ -275,9 +269,7 @@ fn number_by_ras(
         match entry.ras() {
             Some(ras::Line::Communicator { is_largest, .. }) => is_in_world = is_largest,
             // Text lists only some ranks, so it does not show whether another has the same pid.
-            Some(ras::Line::Rank { rank, pid, .. })
-                if is_in_world && paths::is_rare_pid(pid) =>
-            {
+            Some(ras::Line::Rank { rank, pid, .. }) if is_in_world && paths::is_rare_pid(pid) => {
                 listed.push((pid, rank))
             }
             _ => {}

@@ -110,7 +110,9 @@ impl<'a> Fields<'a> {
         mut parser: impl Parser<&'a str, Output = T, Error = ()>,
     ) -> Option<T> {
         let next = self.rest.strip_prefix(name);
-        let (rest, value) = parser.parse(next.or_else(|| after(self.text, name))?).ok()?;
+        let (rest, value) = parser
+            .parse(next.or_else(|| after(self.text, name))?)
+            .ok()?;
         self.rest = rest;
         Some(value)
     }
@@ -142,7 +144,12 @@ pub fn find(text: &str, name: &str) -> Option<usize> {
         }
         None
     };
-    let mut blocks = firsts.as_chunks().0.iter().zip(lasts.as_chunks().0).enumerate();
+    let mut blocks = firsts
+        .as_chunks()
+        .0
+        .iter()
+        .zip(lasts.as_chunks().0)
+        .enumerate();
     blocks
         .find_map(|(number, (firsts, lasts))| in_block(number * LANES, firsts, lasts))
         .or_else(|| in_block(last_block, firsts.last_chunk()?, lasts.last_chunk()?))
@@ -201,8 +208,17 @@ mod tests {
     #[test]
     fn hexadecimal_numbers_are_those_of_the_library() {
         let (most, zeros) = ("f".repeat(16), "0".repeat(20));
-        for digits in ["", "0", "7Fa0", &most, &format!("1{most}"), &format!("{zeros}1")] {
-            let expected = u64::from_str_radix(digits, 16).ok().map(|value| (" x", value));
+        for digits in [
+            "",
+            "0",
+            "7Fa0",
+            &most,
+            &format!("1{most}"),
+            &format!("{zeros}1"),
+        ] {
+            let expected = u64::from_str_radix(digits, 16)
+                .ok()
+                .map(|value| (" x", value));
             assert_eq!(hex(&format!("0x{digits} x")).ok(), expected);
         }
     }

@@ -204,7 +204,12 @@ impl<'c, 'a> Situation<'c, 'a> {
         let laggards = collectives::laggards(counted.as_ref());
         let (lost_peer, (collectives, origins)) = rayon::join(
             || peers::lost_peer(case, &laggards),
-            || (collectives::candidates(case, counted), origins::candidates(case)),
+            || {
+                (
+                    collectives::candidates(case, counted),
+                    origins::candidates(case),
+                )
+            },
         );
         Self {
             case,

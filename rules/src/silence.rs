@@ -139,7 +139,9 @@ fn stall<'a>(case: &Case<'a>) -> Option<(Stall, Vec<&'a Entry<'a>>)> {
         .filter(|entry| seen.insert(process(entry)))
         .collect_vec();
     last.reverse();
-    let last_lines = last.chunk_by(|a, b| a.file() == b.file()).flat_map(<[_]>::last);
+    let last_lines = last
+        .chunk_by(|a, b| a.file() == b.file())
+        .flat_map(<[_]>::last);
     let heading = job.with_fact(Fact::BenchmarkStarted).next().is_some() && !case.ran;
     // The program's own output after NCCL's last line shows that it went on.
     let went_on = last_lines

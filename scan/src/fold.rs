@@ -2,7 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Line, summaries::{Blocks, InBlock}, surroundings::Before};
+use crate::{
+    Line,
+    summaries::{Blocks, InBlock},
+    surroundings::Before,
+};
 
 /// Each limit is a pair: for messages, and for the structural lines whose number grows with the job.
 /// How many different things one writer may say.

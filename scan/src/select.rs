@@ -309,7 +309,11 @@ fn other_kind(
         Shape::Summary(field) => {
             let is_last = matches!(field, torchrun::Field::Exit { .. });
             return Some(Sort {
-                in_block: Some(if is_last { InBlock::Last } else { InBlock::Within }),
+                in_block: Some(if is_last {
+                    InBlock::Last
+                } else {
+                    InBlock::Within
+                }),
                 ..Sort::structural(hash(field), u32::MAX)
             });
         }

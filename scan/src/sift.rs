@@ -51,8 +51,8 @@ pub(crate) struct Sifted {
     pub offers: Vec<Offered>,
     pub first_with_a_time: Option<Placed>,
     pub stacks: Vec<StackLine>,
-    /// Some line may open a stack dump.
-    pub opens_stack: bool,
+    /// The number of each line that may open a stack dump, after an offset in it.
+    stack_openings: Vec<(usize, u32)>,
     pub last_other_line: Option<u32>,
     pub damaged_lines: u64,
     pub bytes: u64,
@@ -69,6 +69,7 @@ pub(crate) struct Known {
     patterns: Patterns,
     // The rest is of one file.
     meanings: Meanings,
+    stack_lines: stacks::Met,
     tallies: Tallies,
     newlines: u64,
     has_enough_rows: bool,
@@ -82,6 +83,7 @@ impl Known {
             templates,
             patterns,
             meanings,
+            stack_lines: Default::default(),
             tallies,
             newlines,
             has_enough_rows,
@@ -91,6 +93,7 @@ impl Known {
     /// Forgets what holds for one file only, and gives up the lines that were only counted.
     pub(crate) fn end_file(&mut self) -> Vec<Late> {
         (self.tallies, self.newlines, self.has_enough_rows) = Default::default();
+        self.stack_lines = Default::default();
         self.meanings.end_file()
     }
 

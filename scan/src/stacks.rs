@@ -2,7 +2,7 @@
 
 pub(crate) mod assemble;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -106,7 +106,7 @@ impl Stacks {
             };
             let threads = threads.into_iter().map(|thread| Thread {
                 active: Some(thread.active),
-                frames: thread.into_frames(),
+                frames: thread.into_frames().into_iter().map(shared).collect(),
                 lines: Vec::new(),
             });
             let dump = StackDump {
@@ -123,9 +123,17 @@ impl Stacks {
 /// A thread whose frames are not stored yet.
 #[derive(Default)]
 struct Thread {
-    frames: Vec<Frame>,
+    frames: Vec<Arc<Frame>>,
     lines: Vec<u64>,
     active: Option<bool>,
+}
+
+/// A frame as processes have it in common. An address without a symbol differs from one to the next.
+fn shared(mut frame: Frame) -> Arc<Frame> {
+    if frame.function.starts_with("0x") {
+        frame.function = "??".into();
+    }
+    frame.into()
 }
 
 /// A writer's labels, and a pid or else the address of the main thread.
@@ -133,7 +141,7 @@ type ProcessKey = (u64, u64);
 
 #[derive(Default)]
 struct Store {
-    traces: FxHashMap<Vec<Frame>, usize>,
+    traces: FxHashMap<Vec<Arc<Frame>>, usize>,
     places: FxHashMap<ProcessKey, usize>,
     dumps: Vec<StackDump>,
     spent: usize,
@@ -183,18 +191,12 @@ impl Store {
         }: Thread,
     ) -> Option<ThreadDump> {
         frames.truncate(MAX_FRAMES);
-        // An address without a symbol differs from one process to the next.
-        for frame in frames
-            .iter_mut()
-            .filter(|frame| frame.function.starts_with("0x"))
-        {
-            frame.function = "??".into();
-        }
         let trace = match self.traces.get(&frames) {
             Some(trace) => *trace,
             None if self.spent > BUDGET => return None,
             None => {
-                let cost = |frame: &Frame| frame.function.len() + frame.file.len() + FRAME_COST;
+                let cost =
+                    |frame: &Arc<Frame>| frame.function.len() + frame.file.len() + FRAME_COST;
                 self.spent += frames.iter().map(cost).sum::<usize>();
                 self.traces.insert(frames, self.traces.len());
                 self.traces.len() - 1
@@ -218,7 +220,8 @@ impl Store {
         self.dumps.sort_by_key(|dump| dump.heading);
         for thread in self.dumps.iter_mut().flat_map(|dump| &mut dump.threads) {
             thread.trace = *new_indices.entry(thread.trace).or_insert_with(|| {
-                traces.extend(all.remove(&thread.trace));
+                let frames = all.remove(&thread.trace).into_iter().flatten();
+                traces.push(frames.map(Arc::unwrap_or_clone).collect());
                 traces.len() - 1
             });
         }

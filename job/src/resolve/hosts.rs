@@ -73,7 +73,12 @@ pub(super) fn name_addresses<'a>(writers: &mut Writers<'a>, entries: &[Entry<'a>
 /// Output that ends without a newline sticks to the front of the next line's host, and a cut line loses that front.
 pub(super) fn mend_glued_names(writers: &mut Writers) {
     let may_be_a_splice = |(it, count): (&Writer, &u32)| it.is_nccl && *count <= LINES_OF_A_SPLICE;
-    if !writers.rows.iter().zip(&writers.counts).any(may_be_a_splice) {
+    if !writers
+        .rows
+        .iter()
+        .zip(&writers.counts)
+        .any(may_be_a_splice)
+    {
         return;
     }
     let (mut of_pid, mut lines) = (

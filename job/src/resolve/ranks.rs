@@ -57,9 +57,11 @@ pub(super) fn from_largest_communicator<'a>(writers: &mut Writers<'a>, entries: 
         let holders: Agreed<_, _> = members()
             .map(|member| (member.rank, (member.who().host, member.who().pid)))
             .collect();
-        processes.len() > size as usize || members().any(|member| holders.get(member.rank).is_none())
+        processes.len() > size as usize
+            || members().any(|member| holders.get(member.rank).is_none())
     };
-    let side_by_side = (largest().count() > 1 || largest().any(|communicator| !communicator.is_distinct))
+    let side_by_side = (largest().count() > 1
+        || largest().any(|communicator| !communicator.is_distinct))
         && has_too_many_holders();
     if outgrown || contradicted || side_by_side {
         return;

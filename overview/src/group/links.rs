@@ -4,11 +4,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use triage_input::Held;
-use triage_parser::{
-    Shape, messages,
-    nccl::Event,
-    scheduler::Mention,
-};
+use triage_parser::{Shape, messages, nccl::Event, scheduler::Mention};
 use triage_scan::{Excerpt, Line};
 
 use super::{

@@ -387,9 +387,7 @@ mod tests {
         );
         assert_eq!(
             (split.bond, split.phase),
-            (
-Some(Bond::Split(Packed((10, 3, -5)))),                CommPhase::Started
-            )
+            (Some(Bond::Split(Packed((10, 3, -5)))), CommPhase::Started)
         );
     }
 

@@ -27,10 +27,7 @@ struct Findings<'a> {
 pub(super) fn candidate<'a>(case: &Case<'a>) -> Option<Candidate<'a>> {
     let mut findings = Findings::default();
     let job = case.job;
-    let has_text = job
-        .entries
-        .iter()
-        .any(|it| it.ras().is_some());
+    let has_text = job.entries.iter().any(|it| it.ras().is_some());
     if !has_text && !job.dumps.iter().any(|it| matches!(it.dump, Dump::Ras(_))) {
         return None;
     }

@@ -86,11 +86,28 @@ pub(crate) fn report<'a>(case: &Case<'a>) -> Report {
     let (changes, undo) = changes::changes(case, best);
     let (bandwidth, sweeps) = setup::bandwidth(case);
     let verdict = |best: &Candidate<'a>| {
-        finding(case, &with_sequel(case, best.clone()), Role::Cause, best.reason)
+        finding(
+            case,
+            &with_sequel(case, best.clone()),
+            Role::Cause,
+            best.reason,
+        )
     };
     let ((verdict, job, own_lines), (findings, coverage, setup)) = rayon::join(
-        || (best.map(verdict), overview::job(case), own_lines::list(case, best)),
-        || (other_findings(case, &candidates), overview::coverage(case), setup::setup(case)),
+        || {
+            (
+                best.map(verdict),
+                overview::job(case),
+                own_lines::list(case, best),
+            )
+        },
+        || {
+            (
+                other_findings(case, &candidates),
+                overview::coverage(case),
+                setup::setup(case),
+            )
+        },
     );
     let mut report = Report {
         overview: None,

@@ -4,7 +4,10 @@
 //! four of some bucket. Libraries take a text's first bytes and deal the buckets in turn, which on logs raises enough
 //! false alarms to double the time.
 
-use std::{iter::{once, successors}, ops::BitOr};
+use std::{
+    iter::{once, successors},
+    ops::BitOr,
+};
 
 use fearless_simd::{Level, Simd, dispatch, prelude::*, u8x16, u8x64};
 use rustc_hash::FxHashMap;
@@ -76,7 +79,8 @@ fn alarms<'g>(grams: impl Iterator<Item = &'g Gram> + Clone) -> f32 {
         let halves = |shift: u8| {
             let bits = grams.clone().map(|gram| 1 << (gram[at] >> shift & 15));
             let without_lowest = |set: &u16| Some(set & (set - 1)).filter(|set| *set != 0);
-            successors(bits.reduce(BitOr::bitor), without_lowest).map(|set| set.trailing_zeros() as u8)
+            successors(bits.reduce(BitOr::bitor), without_lowest)
+                .map(|set| set.trailing_zeros() as u8)
         };
         let lows = halves(0);
         halves(4)

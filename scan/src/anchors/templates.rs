@@ -6,7 +6,10 @@ use memchr::memrchr;
 use triage_corpus::Corpus;
 
 use super::{Anchors, Marks, write_template};
-use crate::{fingerprint::{self, Digits, Parts, Piece}, table::Table};
+use crate::{
+    fingerprint::{self, Digits, Parts, Piece},
+    table::Table,
+};
 
 const MAX_TEMPLATES: usize = 1 << 16;
 /// Logs that have more are free text, whose lines seldom come again. So many stay in the processor's cache.
@@ -69,7 +72,8 @@ impl Templates {
             };
             let (start, end) = (piece.start(), piece.end());
             let known = self.known(piece.hash);
-            let marks = known.unwrap_or_else(|| self.learn(anchors, piece.hash, &bytes[start..end]));
+            let marks =
+                known.unwrap_or_else(|| self.learn(anchors, piece.hash, &bytes[start..end]));
             if marks.intersects(wanted) {
                 let line = match newlines {
                     0 => at,
@@ -123,7 +127,8 @@ impl Templates {
             );
             marks.insert(Marks::TRIED);
         }
-        self.marks.insert(key, (marks | Marks::DOUBTED).bits().into());
+        self.marks
+            .insert(key, (marks | Marks::DOUBTED).bits().into());
     }
 
     #[inline(always)]

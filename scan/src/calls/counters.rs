@@ -76,7 +76,10 @@ impl Counter {
         ] {
             self.hash = (self.hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         }
-        let stride = self.checkpoints.first().map_or(FIRST_STRIDE, |first| first.0);
+        let stride = self
+            .checkpoints
+            .first()
+            .map_or(FIRST_STRIDE, |first| first.0);
         if track.count & (stride - 1) == 0 {
             self.checkpoints.push((track.count, self.hash, line));
             if self.checkpoints.len() == CHECKPOINTS {
@@ -131,7 +134,9 @@ impl Calls {
             match *update {
                 Update::Restart => counter.restart(),
                 Update::Meet(stamp) => counter.track.times.get_or_insert_default().meet(stamp),
-                Update::Call(call, stamp) => counter.push(first_line + u64::from(*line), call, stamp),
+                Update::Call(call, stamp) => {
+                    counter.push(first_line + u64::from(*line), call, stamp)
+                }
             }
         }
     }

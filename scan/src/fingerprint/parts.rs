@@ -160,10 +160,7 @@ fn of_length<S: Simd>(simd: S, bytes: &[u8], length: usize, digits: Digits) -> u
         keys *= FACTOR;
     }
     let last = u8x64::from_slice(simd, &blocks[whole]);
-    finish(
-        sums + terms(simd, last, rest, keys, digits),
-        length,
-    )
+    finish(sums + terms(simd, last, rest, keys, digits), length)
 }
 
 #[cfg(test)]

@@ -288,8 +288,10 @@ impl Meaning {
         is_settled
     }
 
-    fn flag(&self, chunk: &mut Sifted) {
+    fn flag(&self, chunk: &mut Sifted, offset: usize) {
         chunk.damaged_lines += u64::from(self.choice.damaged);
-        chunk.opens_stack |= self.choice.opens_stack;
+        if self.choice.opens_stack {
+            chunk.stack_openings.push((offset, chunk.newlines));
+        }
     }
 }

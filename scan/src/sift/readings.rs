@@ -112,10 +112,11 @@ pub(crate) fn finish(readings: Repeats) -> (Vec<Line>, Option<String>) {
         // A run whose summary was cut off here would seem never to have ended.
         let is_summary = |kept: &Kept| {
             let body = || Prefix::default().read(&kept.line.text);
-            kept.line.text.contains('#') && matches!(
-                benchmark::Line::parse(body()),
-                Some(benchmark::Line::Summary(_))
-            )
+            kept.line.text.contains('#')
+                && matches!(
+                    benchmark::Line::parse(body()),
+                    Some(benchmark::Line::Summary(_))
+                )
         };
         if let Some(end) = kept.iter().rfind(|it| is_summary(it)).map(|it| it.offset) {
             kept.retain(|kept| !kept.kind.structural || kept.offset <= end);
@@ -147,7 +148,7 @@ fn kind_of(message: &Message, indented: bool) -> Option<Kind> {
             structural: true,
             is_landmark: false,
             opens: None,
-in_block: None,
+            in_block: None,
             routine: None,
         });
     }
@@ -170,7 +171,7 @@ in_block: None,
         structural: false,
         is_landmark: false,
         opens: None,
-in_block: None,
+        in_block: None,
         routine: None,
     })
 }

@@ -1,23 +1,30 @@
 //! Finds the lines of stack dumps in a chunk. Frames hold no fixed text, so they are followed from a heading, or from
 //! the start of the chunk, which may lie inside a dump.
 
-use std::sync::LazyLock;
+use std::{
+    hash::BuildHasher,
+    sync::{Arc, LazyLock},
+};
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use foldhash::fast::FixedState;
+use memchr::{memchr, memrchr};
+use rustc_hash::FxHashMap;
 use triage_parser::{
     Prefix,
     stack::{self, Line},
 };
 
-use super::{Sifter, last_drawn, lines};
+use super::{Sifter, clean, last_drawn, lines, margin::Margin};
 use crate::{
-    StackDump, Stacks,
+    Scanner, StackDump, Stacks,
     fingerprint::hash,
-    stacks::assemble::{MAX_GAP, StackLine},
+    stacks::assemble::{MAX_GAP, Said, StackLine},
 };
 
 /// How far `py-spy dump --locals` indents a variable.
 const VARIABLE: &str = "            ";
+const MAX_MET: usize = 1 << 12;
 
 static CLUES: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let mut builder = AhoCorasick::builder();
@@ -28,37 +35,69 @@ static CLUES: LazyLock<AhoCorasick> = LazyLock::new(|| {
         .expect("a few short texts fit an automaton")
 });
 
+/// What the lines of one file hold of dumps, by their hashes. Threads and ranks share most of their frames.
+#[derive(Default)]
+pub(super) struct Met(FxHashMap<u64, Box<[Arc<Said>]>>);
+
 impl Sifter<'_> {
     pub(super) fn find_stacks(&mut self, bytes: &[u8]) {
-        let (mut in_reach, mut offset) = (MAX_GAP, 0);
-        let ends = memchr::memchr_iter(b'\n', bytes).chain([bytes.len()]);
-        for (number, end) in (0..).zip(ends) {
-            if number > in_reach && !self.out.opens_stack {
-                return;
+        let openings = std::mem::take(&mut self.out.stack_openings);
+        let remembers = self.scanner.tuned && !openings.is_empty();
+        let mut openings = openings.into_iter();
+        let (mut in_reach, mut offset, mut number) = (MAX_GAP, 0, 0);
+        while offset <= bytes.len() {
+            if number > in_reach && self.scanner.tuned {
+                let Some((at, line)) = openings.find(|(_, line)| u64::from(*line) >= number) else {
+                    return;
+                };
+                offset = memrchr(b'\n', &bytes[..at]).map_or(0, |end| end + 1);
+                number = line.into();
             }
-            let record = self.margin.unwrapped(last_drawn(&bytes[offset..end]));
-            for part in lines(&record) {
-                let redrawn = part.trim_ascii_end().rsplit(|byte| *byte == b'\r').next();
-                let text = self.text(redrawn.unwrap_or_default());
-                let has_a_clue =
-                    text.ends_with(')') || text.contains('#') || CLUES.is_match(&*text);
-                if self.scanner.tuned && !has_a_clue {
-                    continue;
-                }
-                if let Some((writer, body)) = stack_line(&text, number <= in_reach) {
-                    in_reach = number + MAX_GAP;
-                    self.out.stacks.push(StackLine {
-                        number,
-                        offset: offset as u64,
-                        writer,
-                        text: text.into(),
-                        body,
-                    });
-                }
+            let end = memchr(b'\n', &bytes[offset..]).map_or(bytes.len(), |length| offset + length);
+            let (raw, is_in_reach) = (last_drawn(&bytes[offset..end]), number <= in_reach);
+            let read = || said_in(self.scanner, self.margin, raw, is_in_reach);
+            let Met(met) = &mut self.known.stack_lines;
+            if met.len() == MAX_MET {
+                met.clear();
             }
-            offset = end + 1;
+            let all = if remembers {
+                let key = FixedState::default().hash_one((raw, is_in_reach));
+                &*met.entry(key).or_insert_with(read)
+            } else {
+                &read()
+            };
+            for said in all {
+                in_reach = number + MAX_GAP;
+                self.out.stacks.push(StackLine {
+                    number,
+                    offset: offset as u64,
+                    said: said.clone(),
+                });
+            }
+            (offset, number) = (end + 1, number + 1);
         }
     }
+}
+
+/// A record may hold several lines.
+fn said_in(
+    scanner: &Scanner,
+    margin: &Margin,
+    raw: &[u8],
+    mut is_in_reach: bool,
+) -> Box<[Arc<Said>]> {
+    let said = |part: &[u8]| {
+        let redrawn = part.trim_ascii_end().rsplit(|byte| *byte == b'\r').next();
+        let text = margin.strip(clean(redrawn.unwrap_or_default()));
+        let has_a_clue = text.ends_with(')') || text.contains('#') || CLUES.is_match(&*text);
+        if scanner.tuned && !has_a_clue {
+            return None;
+        }
+        let (writer, body) = stack_line(&text, is_in_reach)?;
+        is_in_reach = true;
+        Some(Arc::new(Said::new(writer, text.into(), body)))
+    };
+    lines(&margin.unwrapped(raw)).filter_map(said).collect()
 }
 
 /// Tells the kept lines that are no part of `stacks`. A variable such as `step: 12` would pass for the job's progress.

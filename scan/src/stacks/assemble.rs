@@ -1,9 +1,11 @@
 //! Puts the lines of stack dumps together, for each writer apart.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 use triage_parser::stack::{Frame, Line as Piece, Thread as Heading};
 
-use super::{MAX_FRAMES, ProcessKey, StackDump, Stacks, Store, Thread};
+use super::{MAX_FRAMES, ProcessKey, StackDump, Stacks, Store, Thread, shared};
 use crate::Line;
 
 /// So many other lines may stand between two lines of dumps.
@@ -16,11 +18,33 @@ const MAX_OPEN_THREADS: usize = 1024;
 pub(crate) struct StackLine {
     pub number: u64,
     pub offset: u64,
+    pub said: Arc<Said>,
+}
+
+/// All of such a line but its place.
+pub(crate) struct Said {
     /// Equal for lines with the same labels.
-    pub writer: u64,
-    pub text: Box<str>,
+    writer: u64,
+    text: Box<str>,
     /// Where the prefixes end.
-    pub body: usize,
+    body: usize,
+    /// Most lines are frames, which are parsed here once for all their like.
+    frame: Option<Arc<Frame>>,
+}
+
+impl Said {
+    pub(crate) fn new(writer: u64, text: Box<str>, body: usize) -> Self {
+        let frame = match Piece::parse(&text[body..]) {
+            Some(Piece::Frame(frame)) => Some(shared(frame)),
+            _ => None,
+        };
+        Self {
+            writer,
+            text,
+            body,
+            frame,
+        }
+    }
 }
 
 /// A dump that more lines may belong to.
@@ -45,7 +69,11 @@ pub(crate) struct Assembler {
 
 impl Assembler {
     pub(crate) fn push(&mut self, line: &StackLine) {
-        let piece = Piece::parse(&line.text[line.body..]).unwrap_or(Piece::Filler);
+        let said = &*line.said;
+        let piece = match said.frame {
+            Some(_) => Piece::Filler,
+            None => Piece::parse(&said.text[said.body..]).unwrap_or(Piece::Filler),
+        };
         if self
             .last_line
             .is_none_or(|last| line.number > last + MAX_GAP)
@@ -58,16 +86,19 @@ impl Assembler {
         self.last_line = Some(line.number);
         if self
             .open
-            .get(&line.writer)
+            .get(&said.writer)
             .is_some_and(|open| open.ends_before(&piece))
         {
-            self.close(line.writer);
+            self.close(said.writer);
         }
         if piece.opens() {
-            self.open.entry(line.writer).or_default();
+            self.open.entry(said.writer).or_default();
         }
-        if let Some(open) = self.open.get_mut(&line.writer) {
-            open.add(piece, line);
+        if let Some(open) = self.open.get_mut(&said.writer) {
+            match &said.frame {
+                Some(frame) => open.add_frame(frame.clone(), line),
+                None => open.add(piece, line),
+            }
         }
     }
 
@@ -118,7 +149,10 @@ impl Assembler {
 
 impl Open {
     fn is_main(&self, (heading, thread): &(Heading, Thread)) -> bool {
-        let is_root = |frame: &Frame| ["<module>", "_run_module_as_main"].contains(&frame.name());
+        let is_root = |frame: &Arc<Frame>| {
+            frame.function.contains("module")
+                && ["<module>", "_run_module_as_main"].contains(&frame.name())
+        };
         let starts_program = thread.frames.last().is_some_and(is_root);
         match *heading {
             Heading::PySpy { id, main, .. } => {
@@ -172,9 +206,9 @@ impl Open {
                 if depth == 0 && self.threads.is_empty() {
                     self.start_thread(Heading::Gdb { id: 0, main: true }, line);
                 }
-                self.add_frame(frame, line);
+                self.add_frame(shared(frame), line);
             }
-            Piece::Frame(frame) => self.add_frame(frame, line),
+            Piece::Frame(frame) => self.add_frame(shared(frame), line),
             Piece::Filler => {}
         }
     }
@@ -182,7 +216,7 @@ impl Open {
     fn name(&mut self, pid: Option<u32>, line: &StackLine) {
         let heading = Line {
             number: line.number,
-            text: line.text.clone(),
+            text: line.said.text.clone(),
             count: 1,
         };
         (self.dump.pid, self.heading) = (pid, Some((line.offset, heading)));
@@ -205,12 +239,12 @@ impl Open {
         self.threads.push((heading, thread));
     }
 
-    fn add_frame(&mut self, frame: Frame, line: &StackLine) {
+    fn add_frame(&mut self, frame: Arc<Frame>, line: &StackLine) {
         let Some((_, thread)) = self.threads.last_mut() else {
             return;
         };
         // A script starts once, so these are the whole lines of two processes.
-        self.is_spoilt |= frame.name() == "<module>" && thread.frames.last() == Some(&frame);
+        self.is_spoilt |= thread.frames.last() == Some(&frame) && frame.name() == "<module>";
         if thread.frames.len() < MAX_FRAMES {
             thread.frames.push(frame);
             thread.lines.push(line.number);

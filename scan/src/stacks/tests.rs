@@ -1,3 +1,6 @@
+use std::sync::LazyLock;
+
+use proptest::{collection::vec, prelude::*, sample::select};
 use triage_corpus::Corpus;
 
 use crate::{Excerpt, Scanner};
@@ -127,4 +130,39 @@ fn secrets_are_masked_in_commands_and_code() {
         stored.contains("get(password=") && !stored.contains("hunter2"),
         "{stored}"
     );
+}
+
+const PIECES: &[&str] = &[
+    "Process 7: python a.py\n",
+    "Thread 7 (idle): \"MainThread\"\n",
+    "    wait (threading.py:320)\n",
+    "    <module> (a.py:9)\n",
+    "Thread 0x00007f01 (most recent call first):\n",
+    "  File \"a.py\", line 3 in step\n",
+    "  File \"a.py\", line 9 in <module>\n",
+    "Fatal Python error: Aborted\n",
+    "#0  0x00007f02 in poll () from /lib/libc.so.6\n",
+    "#1  0x00007f03 in ?? ()\n",
+    "{\"log\":\"Process 8: b\\nThread 8 (idle): \\\"MainThread\\\"\\n    f (b.py:1)\\n\"}\n",
+    "3: ",
+    " 10%|#| 1/10\r",
+    "\n\n\n\n\n\n\n\n\n",
+    "step 5 (of 9)\n",
+];
+
+proptest! {
+    #[test]
+    fn lines_that_are_skipped_or_remembered_give_the_same_dumps(
+        pieces in vec(select(PIECES), 0..80),
+        size in select(&[200, 1 << 20][..]),
+    ) {
+        static CORPUS: LazyLock<Corpus> = LazyLock::new(Corpus::built_in);
+        let log = pieces.concat();
+        let [tuned, plain] = [true, false].map(|tuned| {
+            let mut scanner = Scanner::new(&CORPUS).with_chunk_size(size);
+            scanner.tuned = tuned;
+            scanner.scan_text(String::new(), log.as_bytes())
+        });
+        prop_assert_eq!(tuned, plain);
+    }
 }

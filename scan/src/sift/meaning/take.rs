@@ -62,7 +62,8 @@ impl Sifter<'_> {
                     && pieces.first().is_some_and(|next| next.start() == at)
                 {
                     let place = (chunk as u32, self.out.newlines);
-                    let counted = count_quiet(&mut self.known.meanings.counts, pieces, bytes, place);
+                    let counted =
+                        count_quiet(&mut self.known.meanings.counts, pieces, bytes, place);
                     self.out.newlines += counted as u32;
                     let counted = pieces.split_off(..counted).unwrap_or_default();
                     at = counted.last().map_or(at, |last| last.end() + 1);
@@ -127,7 +128,7 @@ impl Sifter<'_> {
             ..
         } = &mut self.known.meanings;
         let (meaning, count) = (&mut all[number], &mut counts[number]);
-        meaning.flag(&mut self.out);
+        meaning.flag(&mut self.out, offset);
         self.out.calls.push_again(&meaning.inits, self.out.newlines);
         if count.times == times_before {
             let text = meaning.text.as_deref().unwrap_or_default();
@@ -242,7 +243,7 @@ impl Sifter<'_> {
             text: None,
             passed: 0,
         };
-        meaning.flag(&mut self.out);
+        meaning.flag(&mut self.out, part.offset);
         meaning.pass_on(part.text, part.offset, &mut self.out, &self.known.tallies);
         let meanings = &mut self.known.meanings;
         if self.remembers
