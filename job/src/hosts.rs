@@ -43,6 +43,7 @@ impl<'a> Host<'a> {
             if self.interfaces.len() < 256
                 && self.interfaces.iter().all(|(known, _)| *known != interface)
             {
+                self.interfaces.reserve_exact(1);
                 self.interfaces.push((interface, entry));
             }
         }

@@ -159,8 +159,7 @@ fn any_tag(input: &str) -> Parsed<'_, Tag<'_>> {
             compose(input)
         }
         // Only a host's name starts like most of NCCL's lines and most prose.
-        Some(b'a'..=b'z')
-            if !input.starts_with("std") && input.as_bytes().get(3) != Some(&b' ') =>
+        Some(_) if starts_with_a_word(input) =>
         {
             match host_name(input)?.0.as_bytes() {
                 [b':', b' ', ..] | [b':'] => pdsh(input),
@@ -184,6 +183,13 @@ fn any_tag(input: &str) -> Parsed<'_, Tag<'_>> {
         ))
         .parse(input),
     }
+}
+
+/// Other than a stream's, a month's or a day's name.
+fn starts_with_a_word(input: &str) -> bool {
+    matches!(input.as_bytes(), [b'a'..=b'z', ..] | [b'A'..=b'Z', b'a'..=b'z', ..])
+        && !input.starts_with("std")
+        && input.as_bytes().get(3) != Some(&b' ')
 }
 
 fn torch_rank(input: &str) -> Parsed<'_, Tag<'_>> {

@@ -2,7 +2,7 @@
 
 use std::{
     io::Read,
-    sync::{Mutex, OnceLock},
+    sync::{Mutex, OnceLock, atomic::{AtomicBool, Ordering::Relaxed}},
 };
 
 use triage_corpus::{Corpus, Screen};
@@ -93,6 +93,7 @@ impl<'a> Scanner<'a> {
             .unwrap_or_default();
         let chunks = Mutex::new(chunks);
         let merger = Mutex::new(Merger::default());
+        let has_enough_rows = AtomicBool::new(false);
         // Reads so many chunks, and tells whether there are more.
         let work = |mut tools: (Buffer, Known), limit: usize| {
             let (buffer, known) = &mut tools;
@@ -100,12 +101,13 @@ impl<'a> Scanner<'a> {
                 let Some(chunk) = chunks.lock().expect("no reader panics").read_into(buffer) else {
                     return false;
                 };
+                if self.tuned && has_enough_rows.load(Relaxed) {
+                    known.skip_benchmarks();
+                }
                 let sifted = sift(self, &margin, known, buffer, &chunk);
                 let mut merger = merger.lock().expect("no merge panics");
                 merger.add(chunk.number, sifted);
-                if self.tuned && readings::has_enough_rows(&merger.readings) {
-                    known.skip_benchmarks();
-                }
+                has_enough_rows.store(readings::has_enough_rows(&merger.readings), Relaxed);
                 !chunk.is_last
             });
             let late = known.end_file();

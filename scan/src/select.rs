@@ -70,7 +70,7 @@ pub fn hit_of<'a>(corpus: &'a Corpus, message: &Message<'a>) -> Option<Hit<'a>> 
 }
 
 /// What the lines before one say of it.
-#[derive(Clone, Copy, Default, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Hash)]
 pub(crate) struct Follows {
     /// The line before was `Last error:`.
     pub announced: bool,

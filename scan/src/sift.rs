@@ -30,7 +30,7 @@ use crate::{
     fingerprint::{Digits, Parts},
     fold::{Repeats, Tally},
     inspected::Inspections,
-    select::{FOLLOW, Follows, choose},
+    select::{Choice, FOLLOW, Follows, choose},
     stacks::assemble::StackLine,
     steps::StepLine,
     surroundings::{FIRST_LINES, Offered, Placed},
@@ -432,7 +432,14 @@ impl<'a> Sifter<'a> {
                     may_be_reading: true,
                     is_whole_line,
                 };
-                self.take(&part, |calls| choose(corpus, text, follows, number, calls))
+                let is_only_a_row = self.scanner.tuned && follows == Follows::default() && {
+                    let marks = self.known.templates.marks(&self.scanner.anchors, rest);
+                    marks & Marks::WORTH_PARSING == Marks::ROW
+                };
+                self.take(&part, |calls| match is_only_a_row {
+                    true => Choice::default(),
+                    false => choose(corpus, text, follows, number, calls),
+                })
             });
         self.heed(effects);
         effects

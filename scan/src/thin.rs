@@ -31,6 +31,8 @@ enum Topic {
     Setup,
     /// A step that is the same for the whole host.
     Step,
+    /// Such a step, of which only the last of a kind is of use.
+    Layout,
     Started,
     Ready {
         size: u32,
@@ -53,8 +55,8 @@ impl Routine {
             | Event::Sockets(_)
             | Event::Hcas { .. }
             | Event::Network(_)
-            | Event::Layout { .. }
             | Event::Connected => (Topic::Step, hash(event)),
+            Event::Layout { .. } => (Topic::Layout, hash(event)),
             Event::Channel(Transport::Network { .. }) => (Topic::NetworkChannel, hash(event)),
             Event::Channel(_) => (Topic::LocalChannel, hash(event)),
             Event::Trace(_) => (Topic::Frame, hash(event)),
@@ -199,6 +201,9 @@ pub(crate) fn thin(lines: &mut Vec<Kept>, large_job: u32) {
         let is_news = match topic {
             Topic::Setup => !is_hosts,
             Topic::Step => !is_hosts || !process.has_step,
+            Topic::Layout => {
+ said_later.insert((host, pid, what)) && (!is_hosts || !process.has_step)
+}
             Topic::Started => !said_later.contains(&(host, pid, what)),
             Topic::Ready { .. } => {
                 said_later.insert((host, pid, what));
