@@ -10,7 +10,11 @@ use rustc_hash::FxHashMap;
 use triage_corpus::Fact;
 use triage_parser::nccl::{Event, Hca, Interface, Transport, Version};
 
-use crate::{entry::Entry, identity::Identity};
+use crate::{
+    entry::Entry,
+    firsts::{Firsts, MOST},
+    identity::Identity,
+};
 
 /// One host. Each `usize` is the index of the first entry that says so.
 #[derive(Default)]
@@ -20,17 +24,17 @@ pub struct Host<'a> {
     /// The processes that NCCL wrote for.
     pub pids: BTreeSet<u32>,
     /// The NCCL versions that it loaded.
-    pub versions: BTreeMap<Version, usize>,
+    pub versions: Firsts<Version>,
     /// The interface that its bootstrap advertised.
     pub bootstrap: Option<(Interface<'a>, usize)>,
     /// Every interface that it listed, in NCCL's order.
     pub interfaces: Vec<(Interface<'a>, usize)>,
     /// Its active RDMA ports.
-    pub hcas: BTreeMap<Hca<'a>, usize>,
+    pub hcas: Firsts<Hca<'a>>,
     /// The networks that NCCL chose.
-    pub networks: BTreeMap<&'a str, usize>,
+    pub networks: Firsts<&'a str>,
     /// What its channels use.
-    pub transports: BTreeMap<Transport<'a>, usize>,
+    pub transports: Firsts<Transport<'a>>,
     /// The variables that were echoed, with their values.
     pub settings: BTreeMap<&'a str, (&'a str, usize)>,
     /// Its lines show that the job has other hosts.
@@ -40,7 +44,7 @@ pub struct Host<'a> {
 impl<'a> Host<'a> {
     fn add_interfaces(&mut self, list: &'a str, entry: usize) {
         for interface in Interface::list(list) {
-            if self.interfaces.len() < 256
+            if self.interfaces.len() < MOST
                 && self.interfaces.iter().all(|(known, _)| *known != interface)
             {
                 self.interfaces.reserve_exact(1);
@@ -66,11 +70,11 @@ impl<'a> Host<'a> {
 
     fn record(&mut self, event: Event<'a>, entry: usize) {
         match event {
-            Event::Version(version) => _ = self.versions.entry(version).or_insert(entry),
+            Event::Version(version) => self.versions.note(version, entry),
             Event::Setting { name, value } => {
                 _ = self.settings.entry(name).or_insert((value, entry))
             }
-            Event::Network(name) => _ = self.networks.entry(name).or_insert(entry),
+            Event::Network(name) => self.networks.note(name, entry),
             Event::Layout { nodes } => self.has_remote_peers |= nodes > 1,
             Event::Bootstrap(list)
             | Event::Sockets(list)
@@ -85,13 +89,13 @@ impl<'a> Host<'a> {
             }
             Event::Channel(transport) => {
                 self.has_remote_peers |= matches!(transport, Transport::Network { .. });
-                self.transports.entry(transport).or_insert(entry);
+                self.transports.note(transport, entry);
             }
             _ => {}
         }
         if let Event::Hcas { ports, .. } = event {
             for hca in Hca::list(ports) {
-                self.hcas.entry(hca).or_insert(entry);
+                self.hcas.note(hca, entry);
             }
         }
     }

@@ -2,11 +2,13 @@
 
 use std::{cell::OnceCell, collections::hash_map::Entry};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use triage_corpus::{Corpus, Hit, Rule};
 use triage_parser::{Message, Supervisor, Time, messages, progress::Progress};
 use triage_scan::hit_of;
 
+/// In a shorter excerpt, too few lines come again to repay hashing them all.
+const LEAST_LINES: usize = 256;
 const MAX_REMEMBERED: usize = 1 << 13;
 
 /// One message.
@@ -50,32 +52,33 @@ impl<'a> Parsed<'a> {
 pub(crate) struct Parser<'a> {
     corpus: &'a Corpus,
     /// Most lines never come again, so a line's messages are stored when it does.
-    met: FxHashMap<&'a str, Option<Box<[Parsed<'a>]>>>,
+    met: Option<FxHashMap<&'a str, Option<Box<[Parsed<'a>]>>>>,
 }
 
 impl<'a> Parser<'a> {
     pub(crate) fn new(corpus: &'a Corpus, lines: usize) -> Self {
-        let mut met = FxHashMap::default();
-        met.reserve(lines.min(MAX_REMEMBERED));
+        let room = lines.min(MAX_REMEMBERED);
+        let met = (lines >= LEAST_LINES)
+            .then(|| FxHashMap::with_capacity_and_hasher(room, FxBuildHasher));
         Self { corpus, met }
     }
 
     /// Gives each message of `line` to `read`, with its position.
     pub(crate) fn each(&mut self, line: &'a str, mut read: impl FnMut(usize, &Parsed<'a>)) {
-        if self.met.len() == MAX_REMEMBERED {
-            self.met.clear();
-        }
         let fresh = Parsed::all(self.corpus, line);
-        match self.met.entry(line) {
-            Entry::Vacant(place) => {
-                place.insert(None);
-                fresh.enumerate().for_each(|(at, it)| read(at, &it));
+        if let Some(met) = &mut self.met {
+            if met.len() == MAX_REMEMBERED {
+                met.clear();
             }
-            Entry::Occupied(met) => {
-                let stored = met.into_mut().get_or_insert_with(|| fresh.collect());
-                stored.iter().enumerate().for_each(|(at, it)| read(at, it));
+            match met.entry(line) {
+                Entry::Vacant(place) => _ = place.insert(None),
+                Entry::Occupied(met) => {
+                    let stored = met.into_mut().get_or_insert_with(|| fresh.collect());
+                    return stored.iter().enumerate().for_each(|(at, it)| read(at, it));
+                }
             }
         }
+        fresh.enumerate().for_each(|(at, it)| read(at, &it));
     }
 }
 
@@ -101,7 +104,7 @@ mod tests {
         #[test]
         fn a_line_that_comes_again_says_what_it_would_afresh(lines in vec(vec(select(PARTS), 1..3), 1..80)) {
             let lines: Vec<_> = lines.iter().map(|parts| parts.concat()).collect();
-            let mut parser = Parser::new(&CORPUS, lines.len());
+            let mut parser = Parser::new(&CORPUS, LEAST_LINES);
             let show = |at, it: &Parsed<'_>| {
                 let hit = it.hit.as_ref().map(|hit| (hit.rule.id(), &hit.captures));
                 let progress = it.progress(&CORPUS).map(|(rule, progress)| (rule.id(), progress));

@@ -159,14 +159,11 @@ fn any_tag(input: &str) -> Parsed<'_, Tag<'_>> {
             compose(input)
         }
         // Only a host's name starts like most of NCCL's lines and most prose.
-        Some(_) if starts_with_a_word(input) =>
-        {
-            match host_name(input)?.0.as_bytes() {
-                [b':', b' ', ..] | [b':'] => pdsh(input),
-                [b' ' | b'\t', ..] => compose(input),
-                _ => Err(nom::Err::Error(())),
-            }
-        }
+        Some(_) if starts_with_a_word(input) => match host_name(input)?.0.as_bytes() {
+            [b':', b' ', ..] | [b':'] => pdsh(input),
+            [b' ' | b'\t', ..] => compose(input),
+            _ => Err(nom::Err::Error(())),
+        },
         _ => alt((
             srun,
             servers::library,
@@ -187,8 +184,10 @@ fn any_tag(input: &str) -> Parsed<'_, Tag<'_>> {
 
 /// Other than a stream's, a month's or a day's name.
 fn starts_with_a_word(input: &str) -> bool {
-    matches!(input.as_bytes(), [b'a'..=b'z', ..] | [b'A'..=b'Z', b'a'..=b'z', ..])
-        && !input.starts_with("std")
+    matches!(
+        input.as_bytes(),
+        [b'a'..=b'z', ..] | [b'A'..=b'Z', b'a'..=b'z', ..]
+    ) && !input.starts_with("std")
         && input.as_bytes().get(3) != Some(&b' ')
 }
 

@@ -305,7 +305,7 @@ fn is_shm_bus_error(case: &Case, entries: &[&Entry]) -> bool {
         case.job
             .hosts
             .get(&entry.who().host)
-            .is_some_and(|host| host.transports.contains_key(&Transport::SharedMemory))
+            .is_some_and(|host| host.transports.get(&Transport::SharedMemory).is_some())
     };
     unreserved
         && entries.iter().any(|entry| {

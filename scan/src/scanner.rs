@@ -2,7 +2,10 @@
 
 use std::{
     io::Read,
-    sync::{Mutex, OnceLock, atomic::{AtomicBool, Ordering::Relaxed}},
+    sync::{
+        Mutex, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use triage_corpus::{Corpus, Screen};

@@ -202,8 +202,8 @@ pub(crate) fn thin(lines: &mut Vec<Kept>, large_job: u32) {
             Topic::Setup => !is_hosts,
             Topic::Step => !is_hosts || !process.has_step,
             Topic::Layout => {
- said_later.insert((host, pid, what)) && (!is_hosts || !process.has_step)
-}
+                said_later.insert((host, pid, what)) && (!is_hosts || !process.has_step)
+            }
             Topic::Started => !said_later.contains(&(host, pid, what)),
             Topic::Ready { .. } => {
                 said_later.insert((host, pid, what));

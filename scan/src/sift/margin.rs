@@ -68,9 +68,10 @@ impl Margin {
     fn told_by<'a>(
         scanner: &Scanner,
         block: &'a [u8],
-        anchored: impl Iterator<Item = &'a [u8]> + Clone,
+        mut anchored: impl Iterator<Item = &'a [u8]> + Clone,
     ) -> Option<Self> {
-        let records: Vec<_> = anchored.clone().take(MAX_RECORDS).collect();
+        let records: Vec<_> = anchored.by_ref().take(MAX_RECORDS).collect();
+        let anchored = records.iter().copied().chain(anchored);
         let start = records.first().map_or(block.len(), |first| {
             first.as_ptr().addr() - block.as_ptr().addr()
         });
