@@ -19,7 +19,7 @@ use crate::{
     chunks::{Buffer, Chunks, MAX_LINE},
     hit_of,
     merge::Merger,
-    sift::{Known, margin::Margin, readings, sift, sift_all},
+    sift::{Known, docker, margin::Margin, readings, sift, sift_all},
     thin,
 };
 
@@ -89,11 +89,14 @@ impl<'a> Scanner<'a> {
         };
         let (mut first, mut seen) = (lend(), Default::default());
         let (buffer, known) = &mut first;
-        let margin = chunks
+        let mut is_dockers = None;
+        let mut margin = chunks
             .look_ahead(buffer, MAX_LOOK_AHEAD, |block| {
+                is_dockers.get_or_insert_with(|| docker::is_start(block));
                 Margin::learn(self, &mut known.templates, &mut seen, &uncoloured(block))
             })
             .unwrap_or_default();
+        margin.is_dockers = is_dockers == Some(true);
         let chunks = Mutex::new(chunks);
         let merger = Mutex::new(Merger::default());
         let has_enough_rows = AtomicBool::new(false);

@@ -2,7 +2,7 @@
 
 mod alike;
 mod bulk;
-mod docker;
+pub(crate) mod docker;
 pub(crate) mod margin;
 mod meaning;
 mod ordinary;
@@ -143,10 +143,10 @@ pub(crate) fn sift(
         && (chunk.number > 0 || !chunk.is_last)
         && !sifter.known.meanings.is_resting();
     let (context, raw) = buffer.split_at(chunk.context);
-    sifter.walk(&docker::unwrapped(context));
+    sifter.walk(&margin.opened(context));
     (sifter.out, sifter.dull, sifter.progress) = Default::default();
     sifter.chunk = Some(chunk.number);
-    let bytes = &*docker::unwrapped(raw);
+    let bytes = &*margin.opened(raw);
     sifter.walk(bytes);
     sifter.known.meanings.end_chunk(&mut sifter.out);
     sifter.find_last_other_line(bytes);

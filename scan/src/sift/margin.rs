@@ -12,7 +12,7 @@ use triage_parser::{Prefix, uncoloured};
 
 use self::front::{Front, says_something, unknown_front};
 use super::{
-    clean,
+    clean, docker,
     record::{Records, has_lost_prose},
     split_at_each,
 };
@@ -30,6 +30,7 @@ const ENOUGH_BARE: usize = 4;
 /// The layers, from the outside in. Empty for a log that is as its job wrote it.
 #[derive(Default, PartialEq)]
 pub(crate) struct Margin {
+    pub is_dockers: bool,
     records: Records,
     is_numbered: bool,
     front: Option<Front>,
@@ -143,6 +144,14 @@ impl Margin {
     pub(crate) fn is_empty(&self) -> bool {
         let is_export = matches!(self.records, Records::Export(_));
         !(is_export || self.is_numbered || self.front.is_some() || self.has_relays_level)
+    }
+
+    /// Whole lines, without the layer that comes off them all at once.
+    pub(super) fn opened<'a>(&self, chunk: &'a [u8]) -> Cow<'a, [u8]> {
+        match self.is_dockers {
+            true => docker::unwrapped(chunk).into(),
+            false => chunk.into(),
+        }
     }
 
     /// The text that a record holds, which may have several lines, or else `raw` without its colour.

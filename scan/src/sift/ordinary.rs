@@ -131,8 +131,10 @@ impl Sifter<'_> {
                 needs.progress -= usize::from(is_progress);
                 needs.last -= usize::from(is_among_last);
                 if is_progress || is_among_last {
+                    // The parts of one record stay in their order.
+                    let within = part.as_ptr().addr() - record.as_ptr().addr();
                     let placed = (
-                        (range.start + start) as u64,
+                        (range.start + (start + within).min(end - 1).max(start)) as u64,
                         Line {
                             number,
                             text: text.into(),
@@ -144,6 +146,8 @@ impl Sifter<'_> {
                         is_progress,
                         is_among_last,
                     });
+                }
+                if redraws == LINES_OF_A_SERIES {
                     break;
                 }
             }
