@@ -70,13 +70,26 @@ def torch_storm(n: int) -> str:
     return f"{header} [PG ID 0 PG GUID 0 Rank {n % 8}] using GPU {n % 8} to perform barrier as devices are unknown.\n"
 
 
+def docker_record(n: int, line: str) -> str:
+    record = {"log": line, "stream": "stdout", "time": clock(n).replace(" ", "T").replace(",", ".") + "Z"}
+    return json.dumps(record, separators=(",", ":"), ensure_ascii=False) + "\n"
+
+
 def docker(n: int) -> str:
-    record = {"log": deepspeed(n), "stream": "stdout", "time": clock(n).replace(" ", "T").replace(",", ".") + "Z"}
-    return json.dumps(record, separators=(",", ":")) + "\n"
+    return docker_record(n, deepspeed(n))
+
+
+def docker_bars(n: int) -> str:
+    return docker_record(n, f"{bar(n)}\r{{'loss': 0.{n % 9973}, 'epoch': 0.{n % 97}}}\n")
+
+
+def docker_colours(n: int) -> str:
+    return docker_record(n, coloured_steps(n))
 
 
 SHAPES: list[Shape] = [
-    bar, bar_with_warnings, coloured_steps, deepspeed, ray, channels, libfabric, python_warnings, table_rows, docker
+    bar, bar_with_warnings, coloured_steps, deepspeed, ray, channels, libfabric, python_warnings, table_rows,
+    docker, docker_bars, docker_colours,
 ]
 
 

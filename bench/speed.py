@@ -149,7 +149,7 @@ class Bench:
 
 def shapes(bench: Bench, size: int) -> None:
     for shape in SHAPES:
-        limit = 15 if shape.__name__ == "docker" else 5
+        limit = 15 if shape.__name__.startswith("docker") else 5
         cost = bench.measure(shape.__name__, of_shape(shape, size * 3 // 10))
         bench.judge("times ripgrep in CPU", cost.cpu_seconds / cost.grep_cpu_seconds, limit)
 

@@ -72,7 +72,8 @@ fn a_summary_that_comes_again_is_folded_by_whole_blocks() {
         let scanner = Scanner::new(&corpus).with_chunk_size(size);
         let lines = scanner.scan_text("a".into(), log.as_bytes()).lines;
         assert_eq!(lines.len(), 3 * (41 + 41 + 1));
-        let is_whole = |block: &[Line]| block[0].number % 3 == 1 && block[2].number % 3 == 0;
+        let is_whole =
+            |block: &[Line]| block[0].number % 3 == 1 && block[2].number == block[0].number + 2;
         assert!(lines.chunks(3).all(is_whole));
         assert_eq!(lines.iter().map(|line| line.count).sum::<u64>(), 3006);
         let last: String = lines[lines.len() - 6..]

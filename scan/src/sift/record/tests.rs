@@ -141,3 +141,26 @@ fn commas_and_equals_signs_make_no_export() {
         assert_eq!(exported(&[line]), [line]);
     }
 }
+
+#[test]
+fn records_that_hold_a_bar_and_its_metrics_give_the_lines_of_the_bare_log() {
+    let corpus = triage_corpus::Corpus::built_in();
+    let line = |n| format!("\r {n}%|█| {n}/99 [0:01<0:02, 1.3it/s]\r{{'loss': 0.{n}}}\n");
+    let lines_of = |wrap: &dyn Fn(String) -> String| {
+        let log: String = (1..30).map(line).map(wrap).collect();
+        let scanner = crate::Scanner::new(&corpus);
+        scanner.scan_text(String::new(), log.as_bytes()).lines
+    };
+    let bare = lines_of(&|line| line);
+    assert!(bare.iter().any(|line| line.text.contains("29/99")));
+    for (start, end) in [
+        (
+            r#"{"log":"#,
+            r#","stream":"stderr","time":"2026-03-04T05:06:07Z"}"#,
+        ),
+        (r#"{"message":"#, "}"),
+    ] {
+        let wrap = |line| format!("{start}{}{end}\n", serde_json::json!(line));
+        assert_eq!(lines_of(&wrap), bare, "{start}");
+    }
+}
