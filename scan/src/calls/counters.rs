@@ -149,3 +149,41 @@ impl Calls {
         tracks
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::LazyLock;
+
+    use proptest::{collection::vec, prelude::*};
+    use triage_corpus::Corpus;
+
+    use super::*;
+    use crate::Scanner;
+
+    static CORPUS: LazyLock<Corpus> = LazyLock::new(Corpus::built_in);
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(40))]
+
+        #[test]
+        fn the_tail_is_the_last_calls_since_the_last_init(
+            kinds in vec(prop_oneof![100 => Just("AllReduce"), 20 => Just("Send"), 1 => Just("")], 0..300),
+            size in 1..30_000_usize,
+        ) {
+            let line = |kind: &&str| match *kind {
+                "" => "a:1:1 [0] NCCL INFO comm 0x10 rank 0 nranks 2 cudaDev 0 - Init COMPLETE\n".into(),
+                kind => format!(
+                    "a:1:1 [0] NCCL INFO {kind}: opCount 0 sendbuff 0x1 recvbuff 0x2 count 4 datatype 9 op 0 root 0 \
+                     comm 0x10 [nranks=2] stream 0x3\n"
+                ),
+            };
+            let log: String = kinds.iter().map(line).collect();
+            let scanner = Scanner::new(&CORPUS).with_chunk_size(size);
+            let tracks = scanner.scan_text(String::new(), log.as_bytes()).calls;
+            let kept = tracks.iter().flat_map(|track| track.tail.iter().rev());
+            let since_init = kinds.iter().enumerate().rev().take_while(|(_, kind)| !kind.is_empty());
+            let last = since_init.filter(|(_, kind)| **kind == "AllReduce").take(TAIL);
+            prop_assert!(kept.map(|(line, _)| *line).eq(last.map(|(at, _)| at as u64 + 1)));
+        }
+    }
+}
