@@ -18,13 +18,11 @@ pub fn rank(input: &str) -> Parsed<'_, u32> {
     verify(u32, |n| *n <= MAX_RANKS).parse(input)
 }
 
-/// Each byte's value as a hexadecimal digit, or else 255.
-const HEX: [u8; 256] = {
+/// Each byte's value as a hexadecimal digit in lower case, or else 255.
+pub const DIGITS: [u8; 256] = {
     let (mut values, mut value) = ([u8::MAX; 256], 0);
     while value < 16 {
-        let digit = b"0123456789abcdef"[value];
-        values[digit as usize] = value as u8;
-        values[digit.to_ascii_uppercase() as usize] = value as u8;
+        values[b"0123456789abcdef"[value] as usize] = value as u8;
         value += 1;
     }
     values
@@ -34,7 +32,8 @@ const HEX: [u8; 256] = {
 pub fn hex(input: &str) -> Parsed<'_, u64> {
     let digits = input.strip_prefix("0x").unwrap_or(input);
     let (mut value, mut length) = (0_u64, 0);
-    for digit in digits.bytes().map(|byte| HEX[usize::from(byte)]) {
+    for byte in digits.bytes() {
+        let digit = DIGITS[usize::from(byte.to_ascii_lowercase())];
         if digit == u8::MAX || value.leading_zeros() < 4 {
             break;
         }

@@ -4,7 +4,7 @@
 use wide::u8x16;
 
 use super::{Call, Operation};
-use crate::MAX_RANKS;
+use crate::{MAX_RANKS, grammar::DIGITS};
 
 const OPERATIONS: [(&[u8], Operation); 7] = [
     (b"AllReduce: opCount ", Operation::AllReduce),
@@ -15,16 +15,6 @@ const OPERATIONS: [(&[u8], Operation); 7] = [
     (b"Broadcast: opCount ", Operation::Broadcast),
     (b"Reduce: opCount ", Operation::Reduce),
 ];
-
-/// The value of each lowercase hexadecimal digit, and 255 for other bytes.
-const DIGITS: [u8; 256] = {
-    let (mut values, mut value) = ([u8::MAX; 256], 0);
-    while value < 16 {
-        values[b"0123456789abcdef"[value] as usize] = value as u8;
-        value += 1;
-    }
-    values
-};
 
 /// What a COLL line in its usual spelling says.
 pub struct UsualCall {
