@@ -147,6 +147,12 @@ mod tests {
     }
 
     #[test]
+    fn a_usual_record_is_unwrapped() {
+        let record = br#"{"log":"a \u003c b\n","stream":"stdout","time":"2026-03-04T05:06:07Z"}"#;
+        assert_eq!(*unwrapped(&[record, &b"\n"[..]].concat()), *b"a < b\n");
+    }
+
+    #[test]
     fn a_line_feed_in_any_spelling_leaves_the_record_whole() {
         let record = br#"{"log":"a\u000ab\n","stream":"stdout","time":"2026-03-04T05:06:07Z"}"#;
         assert_eq!(unwrapped(record), record);
