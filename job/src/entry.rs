@@ -5,6 +5,7 @@ use std::sync::Arc;
 use triage_corpus::{Fact, Hit, Raised, Role, Rule, Trait};
 use triage_parser::{
     MAX_RANKS, Seat, Supervisor, Time,
+    clocks::Clock,
     nccl::{Event, Trace},
     progress::Progress,
     python::Frame,
@@ -86,10 +87,10 @@ pub struct Entry<'a> {
     pub line: u64,
     /// With its prefixes, as it is quoted. The reasoning does not search it.
     pub text: &'a str,
-    /// Any time on the line, which may be a collector's.
+    /// Any time on the line. A collector's is moved to the job's time zone.
     pub stamp: Option<Time>,
-    /// That time is by the writer's own clock.
-    pub(crate) has_own_stamp: bool,
+    /// Who gave that time.
+    pub(crate) clock: Option<Clock>,
     /// What the grammars found.
     pub content: Content<'a>,
     /// The rule that speaks for it. Most entries of a large job have none.
@@ -232,7 +233,12 @@ impl<'a> Entry<'a> {
 
     /// The writer's own time, by which errors on different hosts are ordered.
     pub fn time(&self) -> Option<Time> {
-        self.stamp.filter(|_| self.has_own_stamp)
+        self.stamp.filter(|_| self.clock == Some(Clock::Writer))
+    }
+
+    /// Whether it had a time before any collector got it.
+    pub(crate) fn is_logged_with_a_time(&self) -> bool {
+        self.clock.is_some_and(|clock| clock != Clock::Collector)
     }
 
     /// The lines with the same labels.

@@ -16,11 +16,11 @@ pub(crate) fn remove(entries: &mut Vec<Entry>) {
         let mut after = entries[at + 1..].iter().filter(|it| !it.is_output());
         let kills_its_workers = |next: &Entry| {
             next.is(Fact::Stopping)
-                && next.stamp.is_none()
+                && !next.is_logged_with_a_time()
                 && next.line <= banner.line + LINES_TO_A_NEIGHBOUR
         };
         banner.is(Fact::Launched)
-            && banner.stamp.is_none()
+            && !banner.is_logged_with_a_time()
             && (before.next().is_some_and(ended_the_old_launcher)
                 || after.next().is_some_and(kills_its_workers))
     };

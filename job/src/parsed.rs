@@ -4,7 +4,12 @@ use std::{cell::OnceCell, collections::hash_map::Entry};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use triage_corpus::{Corpus, Hit, Rule};
-use triage_parser::{Message, Supervisor, Time, messages, progress::Progress};
+use triage_parser::{
+    Message, Supervisor, Time,
+    clocks::{Clock, Clocks},
+    messages,
+    progress::Progress,
+};
 use triage_scan::hit_of;
 
 /// In a shorter excerpt, too few lines come again to repay hashing them all.
@@ -15,7 +20,7 @@ const MAX_REMEMBERED: usize = 1 << 13;
 pub(crate) struct Parsed<'a> {
     pub message: Message<'a>,
     pub hit: Option<Hit<'a>>,
-    pub stamp: Option<Time>,
+    pub stamp: Option<(Time, Clock)>,
     pub supervisor: Option<Supervisor>,
     pub is_mild: bool,
     pub indent: usize,
@@ -23,10 +28,10 @@ pub(crate) struct Parsed<'a> {
 }
 
 impl<'a> Parsed<'a> {
-    fn all(corpus: &'a Corpus, line: &'a str) -> impl Iterator<Item = Self> {
-        messages(line).map(|message| Self {
+    fn all(corpus: &'a Corpus, clocks: Clocks, line: &'a str) -> impl Iterator<Item = Self> {
+        messages(line).map(move |message| Self {
             hit: hit_of(corpus, &message),
-            stamp: message.prefix.time.or_else(|| Time::find(message.text)),
+            stamp: clocks.time_of(&message),
             supervisor: Supervisor::of(&message),
             is_mild: message.is_mild(),
             indent: message.indent_in(line),
@@ -51,21 +56,26 @@ impl<'a> Parsed<'a> {
 /// Parses the lines of one file.
 pub(crate) struct Parser<'a> {
     corpus: &'a Corpus,
+    clocks: Clocks,
     /// Most lines never come again, so a line's messages are stored when it does.
     met: Option<FxHashMap<&'a str, Option<Box<[Parsed<'a>]>>>>,
 }
 
 impl<'a> Parser<'a> {
-    pub(crate) fn new(corpus: &'a Corpus, lines: usize) -> Self {
+    pub(crate) fn new(corpus: &'a Corpus, clocks: Clocks, lines: usize) -> Self {
         let room = lines.min(MAX_REMEMBERED);
         let met = (lines >= LEAST_LINES)
             .then(|| FxHashMap::with_capacity_and_hasher(room, FxBuildHasher));
-        Self { corpus, met }
+        Self {
+            corpus,
+            clocks,
+            met,
+        }
     }
 
     /// Gives each message of `line` to `read`, with its position.
     pub(crate) fn each(&mut self, line: &'a str, mut read: impl FnMut(usize, &Parsed<'a>)) {
-        let fresh = Parsed::all(self.corpus, line);
+        let fresh = Parsed::all(self.corpus, self.clocks, line);
         if let Some(met) = &mut self.met {
             if met.len() == MAX_REMEMBERED {
                 met.clear();
@@ -104,7 +114,7 @@ mod tests {
         #[test]
         fn a_line_that_comes_again_says_what_it_would_afresh(lines in vec(vec(select(PARTS), 1..3), 1..80)) {
             let lines: Vec<_> = lines.iter().map(|parts| parts.concat()).collect();
-            let mut parser = Parser::new(&CORPUS, LEAST_LINES);
+            let mut parser = Parser::new(&CORPUS, Clocks::default(), LEAST_LINES);
             let show = |at, it: &Parsed<'_>| {
                 let hit = it.hit.as_ref().map(|hit| (hit.rule.id(), &hit.captures));
                 let progress = it.progress(&CORPUS).map(|(rule, progress)| (rule.id(), progress));
@@ -113,7 +123,7 @@ mod tests {
             for line in &lines {
                 let mut given = Vec::new();
                 parser.each(line, |at, it| given.push(show(at, it)));
-                let fresh = Parsed::all(&CORPUS, line).enumerate();
+                let fresh = Parsed::all(&CORPUS, Clocks::default(), line).enumerate();
                 prop_assert_eq!(given, fresh.map(|(at, it)| show(at, &it)).collect::<Vec<_>>());
             }
         }

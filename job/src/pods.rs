@@ -236,7 +236,7 @@ fn entry<'a>(corpus: &'a Corpus, report: &Report<'a>, pod: &Pod<'a>, host: &'a s
         }),
         line: report.line,
         text: report.text,
-        has_own_stamp: false,
+        clock: None,
         stamp: None,
         content: Content::Other,
         hit: Some(Box::new(Hit {

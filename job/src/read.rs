@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use triage_corpus::{Corpus, Fact, Hit, Raised, Role, Rule, Trait};
 use triage_parser::{
     Seat, Shape, Supervisor, Time,
+    clocks::{Clock, Clocks},
     memory::MemoryHolder,
     nccl::{self, Event, Level},
     progress::{Progress, Style},
@@ -59,8 +60,12 @@ struct Reader<'a> {
 
 /// By file, then by line.
 pub(crate) fn all<'a>(corpus: &'a Corpus, files: &[&'a Excerpt]) -> Vec<Entry<'a>> {
-    if let [only] = files {
-        return entries(corpus, 0, only);
+    let clocks: Vec<_> = files.par_iter().map(|file| file.clocks()).collect();
+    // One collector mostly has all logs of a job.
+    let usual = clocks.iter().find_map(|it| *it).unwrap_or_default();
+    let entries = |file: usize| entries(corpus, file, files[file], clocks[file].unwrap_or(usual));
+    if files.len() == 1 {
+        return entries(0);
     }
     let mut all = Vec::with_capacity(files.iter().map(|file| file.lines.len()).sum());
     let mut last = Vec::new();
@@ -69,17 +74,26 @@ pub(crate) fn all<'a>(corpus: &'a Corpus, files: &[&'a Excerpt]) -> Vec<Entry<'a
         .chain([&[][..]])
         .zip((0..).step_by(BATCH))
     {
-        let read = |(index, file): (usize, &&'a Excerpt)| entries(corpus, first + index, file);
         ((), last) = rayon::join(
             || last.into_iter().for_each(|mut own| all.append(&mut own)),
-            || batch.par_iter().enumerate().map(read).collect(),
+            || {
+                (first..first + batch.len())
+                    .into_par_iter()
+                    .map(entries)
+                    .collect()
+            },
         );
     }
     all.shrink_to_fit();
     all
 }
 
-fn entries<'a>(corpus: &'a Corpus, file: usize, excerpt: &'a Excerpt) -> Vec<Entry<'a>> {
+fn entries<'a>(
+    corpus: &'a Corpus,
+    file: usize,
+    excerpt: &'a Excerpt,
+    clocks: Clocks,
+) -> Vec<Entry<'a>> {
     let mut reader = Reader {
         corpus,
         file,
@@ -91,7 +105,7 @@ fn entries<'a>(corpus: &'a Corpus, file: usize, excerpt: &'a Excerpt) -> Vec<Ent
         record: LoggedTraceback::default(),
         engine: Engine::default(),
     };
-    let mut parser = Parser::new(corpus, excerpt.lines.len());
+    let mut parser = Parser::new(corpus, clocks, excerpt.lines.len());
     for line in own_report::lines_outside(&excerpt.lines) {
         parser.each(&line.text, |position, parsed| {
             reader.read(line, parsed, position > 0)
@@ -110,8 +124,8 @@ impl<'a> Reader<'a> {
             writer: self.intern(writer),
             line: line.number,
             text: message.text,
-            has_own_stamp: message.prefix.time.is_some(),
-            stamp: parsed.stamp,
+            clock: parsed.stamp.map(|(_, clock)| clock),
+            stamp: parsed.stamp.map(|(time, _)| time),
             content: Content::Other,
             hit: parsed.hit.clone().map(Box::new),
             fate: None,
@@ -391,7 +405,7 @@ impl<'a> Reader<'a> {
             writer.names_its_host |= named_host.is_some();
             writer.is_kernel = entry.is(Fact::Kernel);
             if let Some(time) = entry.get("time").and_then(Time::parse) {
-                (entry.stamp, entry.has_own_stamp) = (Some(time), true);
+                (entry.stamp, entry.clock) = (Some(time), Some(Clock::Writer));
             }
         }
         let tasks = entry.get("tasks").map(rank_list).unwrap_or_default();

@@ -266,7 +266,7 @@ impl<'a> Traceback<'a> {
             return;
         };
         let first = &mut entries[index];
-        let is_of_another_writer = entry.stamp.is_some() != first.stamp.is_some()
+        let is_of_another_writer = entry.is_logged_with_a_time() != first.is_logged_with_a_time()
             || entry.is_mild != first.is_mild
             || message.prefix.native
             || entry.writer.supervisor.is_some()

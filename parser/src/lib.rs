@@ -1,6 +1,7 @@
 //! One line or one dump in, typed values out. Nothing here knows of files, threads or other lines.
 
 pub mod benchmark;
+pub mod clocks;
 pub mod dump;
 mod grammar;
 pub mod inspector;

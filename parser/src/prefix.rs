@@ -352,18 +352,11 @@ fn syslog(input: &str) -> Parsed<'_, Tag<'_>> {
 }
 
 fn collector_time(input: &str) -> Parsed<'_, Tag<'_>> {
-    let zone = opt(alt((
-        value((), char('Z')),
-        value(
-            (),
-            (one_of("+-"), take(2usize), opt(char(':')), take(2usize)),
-        ),
-    )));
     let ctime = (take(3usize), char(' '), time::syslog, char(' '), digit1);
     value(
         Tag::Noise,
         alt((
-            value((), (time::iso, zone)),
+            value((), (time::iso, opt(time::zone))),
             value((), ctime),
             value((), (time::clock, alt((space1, eof)))),
         )),

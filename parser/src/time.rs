@@ -1,6 +1,6 @@
 //! The times that loggers print.
 
-use std::fmt;
+use std::{fmt, ops::Range};
 
 use jiff::{
     SignedDuration, Timestamp,
@@ -12,7 +12,7 @@ use nom::{
     branch::alt,
     bytes::complete::{take, take_while_m_n},
     character::complete::{alpha1, char, digit1, one_of, space0, space1, u32, u64},
-    combinator::{opt, verify},
+    combinator::{opt, value, verify},
     sequence::{delimited, preceded},
 };
 
@@ -81,6 +81,11 @@ impl Time {
 
     /// The first date with a time near the start of a line, whoever put it there.
     pub fn find(line: &str) -> Option<Self> {
+        Some(Self::place(line)?.0)
+    }
+
+    /// Like [`Self::find`], with where it stands.
+    pub(crate) fn place(line: &str) -> Option<(Self, Range<usize>)> {
         let bytes = &line.as_bytes()[..line.len().min(MAX_COLUMN)];
         let is_clock = |colon: &usize| {
             bytes.get(colon + 3) == Some(&b':') && bytes[colon + 1].is_ascii_digit()
@@ -94,10 +99,9 @@ impl Time {
             (colon.saturating_sub("2025-03-04  05".len())..colon).filter(starts_a_date);
         starts.find_map(|at| {
             let logged = preceded(one_of("VIWEF"), glog);
-            start(
-                &line[at..],
-                alt((iso, american, month_and_day, logged, ctime)),
-            )
+            let mut any = alt((iso, american, month_and_day, logged, ctime));
+            let (rest, time) = any.parse(&line[at..]).ok()?;
+            Some((time, at..line.len() - rest.len()))
         })
     }
 
@@ -147,10 +151,10 @@ impl Time {
     }
 
     /// So many seconds later.
-    pub fn plus(self, seconds: u32) -> Option<Self> {
+    pub fn plus(self, seconds: i64) -> Option<Self> {
         let later = self
             .moment()
-            .checked_add(SignedDuration::from_secs(seconds.into()));
+            .checked_add(SignedDuration::from_secs(seconds));
         Some(Self::at(later.ok()?, self.has_year))
     }
 
@@ -202,6 +206,12 @@ pub fn clock(input: &str) -> Parsed<'_, u32> {
     )
         .map(|(hour, _, minute, _, second, _)| hour * 3600 + minute * 60 + second)
         .parse(input)
+}
+
+/// `Z`, `+01:00` or `+0100`.
+pub(crate) fn zone(input: &str) -> Parsed<'_, ()> {
+    let offset = (one_of("+-"), digits(2), opt(char(':')), digits(2));
+    alt((value((), char('Z')), value((), offset))).parse(input)
 }
 
 pub fn iso(input: &str) -> Parsed<'_, Time> {

@@ -2,7 +2,11 @@
 
 use triage_corpus::{Fact, Trait};
 use triage_job::{Entry, Job};
-use triage_parser::{Supervisor, Time, progress::Style};
+use triage_parser::{
+    Supervisor, Time,
+    clocks::{CLOCK_ERROR, HALF_HOUR},
+    progress::Style,
+};
 
 use crate::errors::{is_final, looks_bad};
 
@@ -10,10 +14,6 @@ use crate::errors::{is_final, looks_bad};
 const SECONDS_OF_A_HANG: i64 = 3600;
 /// and this many times the pause between two lines of progress.
 const PAUSES_OF_A_HANG: i64 = 10;
-/// Time zones differ by multiples of this.
-pub(crate) const HALF_HOUR: i64 = 1800;
-/// More seconds than the clocks of a cluster differ by.
-pub(crate) const CLOCK_ERROR: i64 = 120;
 
 pub(crate) struct Timeline<'a> {
     /// The last line that counts the job's steps.
@@ -53,7 +53,7 @@ impl<'a> Timeline<'a> {
         let ended = ends.filter_map(|entry| entry.stamp).max();
         // PBS and LSF print no time. A launcher does when their signal comes, and PBS says how long the job ran.
         let time_of = |limit: &Entry| {
-            let by_length = || job.started?.plus(limit.number("seconds_used")?);
+            let by_length = || job.started?.plus(limit.number("seconds_used")?.into());
             limit.stamp.or(ended).or_else(by_length)
         };
         Self {

@@ -1,5 +1,5 @@
 use serde::{Deserialize, Serialize};
-use triage_parser::{ANCHORS, dump::Dump, kubernetes::Pod};
+use triage_parser::{ANCHORS, clocks::Clocks, dump::Dump, kubernetes::Pod};
 
 use crate::{CallTrack, Inspected, Stacks, StepSample};
 
@@ -64,6 +64,11 @@ impl Excerpt {
             problem: Some(problem),
             ..Self::default()
         }
+    }
+
+    /// How the times of its collector stand to the job's, where its lines show that.
+    pub fn clocks(&self) -> Option<Clocks> {
+        Clocks::of(self.lines.iter().map(|line| &*line.text))
     }
 
     /// What was kept of one line, which carriage returns may have cut in parts.

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use triage_parser::{
     Time,
+    clocks::Clocks,
     progress::{Progress, Style},
     step_time::stated_seconds,
 };
@@ -60,7 +61,7 @@ impl StepLine {
             line,
             series: progress.series,
             step: progress.count?,
-            time: Time::find(text),
+            time: Clocks::default().time_on(text).map(|(time, _)| time),
             stated: stated_seconds(text),
         })
     }

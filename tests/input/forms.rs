@@ -72,6 +72,27 @@ fn behind_the_prefixes_of_collectors() {
 }
 
 #[test]
+fn a_collector_in_another_time_zone_changes_no_time() {
+    let timeline = |collector: fn(u32) -> String| {
+        let step = |minute| {
+            format!("2026-05-12 18:{minute}:00,114 - root - INFO - Step: {minute} | Loss: 6.0")
+        };
+        let mut lines: Vec<_> = (10..30).map(|minute| (minute, step(minute))).collect();
+        lines.push((45, "[rank0]:[E512 18:45:00.1 ProcessGroupNCCL.cpp:632] [Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE, NumelIn=4, NumelOut=4, Timeout(ms)=600000) ran for 600001 milliseconds before timing out.".into()));
+        let collected = |(minute, line)| format!("{}{line}\n", collector(minute));
+        let log: String = lines.into_iter().map(collected).collect();
+        report_on(&vec![("job.log".into(), log.into())])["timeline"].clone()
+    };
+    let bare = timeline(|_| String::new());
+    assert_eq!(bare["silent_seconds"], 16 * 60);
+    assert_eq!(
+        timeline(|minute| format!("2026-05-12T10:{minute}:01.5Z stderr F ")),
+        bare
+    );
+    assert_eq!(timeline(|_| "2026-05-14T03:07:00.1234567Z ".into()), bare);
+}
+
+#[test]
 fn behind_prefixes_that_nobody_has_seen() {
     for prefix in [
         "<<job 77/1>> ",

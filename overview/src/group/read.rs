@@ -7,6 +7,7 @@ use triage_corpus::{Corpus, Fact, Hit, Role};
 use triage_input::Held;
 use triage_parser::{
     MAX_RANKS, Message, Shape, Time,
+    clocks::Clocks,
     dump::Dump,
     messages,
     nccl::{self, CommPhase, Event},
@@ -64,6 +65,7 @@ pub(super) fn outline(corpus: &Corpus, files: &[Held], chosen: &[usize]) -> Outl
         let mut reader = Reader {
             corpus,
             outline: Outline::default(),
+            clocks: Clocks::default(),
             largest: BTreeMap::new(),
             largest_size: 1,
             summary: (None, None),
@@ -84,13 +86,11 @@ pub(super) fn outline(corpus: &Corpus, files: &[Held], chosen: &[usize]) -> Outl
         .unwrap_or_default()
 }
 
-fn stamp(message: &Message) -> Option<Time> {
-    message.prefix.time.or_else(|| Time::find(message.text))
-}
-
 struct Reader<'a> {
     corpus: &'a Corpus,
     outline: Outline,
+    /// Of the current file.
+    clocks: Clocks,
     /// The members of the largest communicator so far.
     largest: BTreeMap<u32, Holder>,
     largest_size: u32,
@@ -133,6 +133,7 @@ impl Reader<'_> {
                     .any(|group| group.name == "0" && !group.members.is_empty());
             }
         }
+        self.clocks = excerpt.clocks().unwrap_or_default();
         let mut shows_a_job = false;
         for message in excerpt.lines.iter().flat_map(|line| messages(&line.text)) {
             shows_a_job |= self.read(&message);
@@ -193,7 +194,7 @@ impl Reader<'_> {
             self.outline.has_progress = true;
             self.outline.work = Span::union(
                 self.outline.work,
-                stamp(message).map(|time| Span::at(time, true)),
+                self.stamp(message).map(|time| Span::at(time, true)),
             );
         }
         is_error |= hit.as_ref().is_some_and(|hit| {
@@ -207,10 +208,14 @@ impl Reader<'_> {
         }
     }
 
+    fn stamp(&self, message: &Message) -> Option<Time> {
+        Some(self.clocks.time_of(message)?.0)
+    }
+
     fn note_time(&mut self, message: &Message, is_error: bool) {
         /// Enough to match a kernel's log with the jobs of its host.
         const MAX_ERROR_TIMES: usize = 256;
-        let Some(time) = stamp(message) else {
+        let Some(time) = self.stamp(message) else {
             return;
         };
         let outline = &mut self.outline;

@@ -6,6 +6,7 @@ use triage_corpus::{Confidence, Fact, Role, Trait};
 use triage_job::{Entry, Fate, Finish, Job, Proof, Resumption};
 use triage_parser::{
     Supervisor, Time,
+    clocks::CLOCK_ERROR,
     nccl::{CommPhase, Event},
     progress::Style,
     remarks,
@@ -15,7 +16,7 @@ use super::waits;
 use crate::{
     errors::{Error, Relevance, is_final, looks_bad, proves_failure},
     known::Known,
-    timeline::{CLOCK_ERROR, Timeline},
+    timeline::Timeline,
 };
 
 /// A traceback of more frames is of a program that had got well under way.
