@@ -2,7 +2,10 @@
 
 mod parts;
 
-use std::hash::{BuildHasher, Hash};
+use std::{
+    hash::{BuildHasher, Hash},
+    ops::Range,
+};
 
 use fearless_simd::{Simd, prelude::*, u8x64, u32x16, u64x8};
 use rustc_hash::FxBuildHasher;
@@ -29,6 +32,82 @@ static MASKS: [[u8; LANES]; 2] = [[u8::MAX; LANES], [0; LANES]];
 pub(crate) enum Digits {
     Count,
     Blurred,
+    BlurredIn(Columns),
+}
+
+/// Some of the first bytes of a line.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Columns(u8, u8);
+
+impl Columns {
+    pub(crate) const MAX: usize = 2 * LANES;
+
+    pub(crate) fn new(range: Range<usize>) -> Option<Self> {
+        (range.end <= Self::MAX).then_some(Self(range.start as u8, range.end as u8))
+    }
+
+    pub(crate) fn range(self) -> Range<usize> {
+        self.0.into()..self.1.into()
+    }
+}
+
+/// UMAC's NH, a block at a time.
+#[derive(Clone, Copy)]
+struct Hasher<S: Simd> {
+    digits: Digits,
+    keys: u32x16<S>,
+    sums: u64x8<S>,
+    /// For the next two blocks, 9 in each of the blurred columns.
+    floors: [u8x64<S>; 2],
+}
+
+impl<S: Simd> Hasher<S> {
+    #[inline(always)]
+    fn new(simd: S, digits: Digits) -> Self {
+        let Columns(start, end) = match digits {
+            Digits::BlurredIn(columns) => columns,
+            _ => Columns(0, 0),
+        };
+        let [start, end] = [start, end].map(usize::from);
+        let first = mask(simd, end.min(LANES)) ^ mask(simd, start.min(LANES));
+        let second =
+            mask(simd, end.saturating_sub(LANES)) ^ mask(simd, start.saturating_sub(LANES));
+        Self {
+            digits,
+            keys: u32x16::from_slice(simd, &FIRST_KEYS),
+            // Lines that are blurred in different columns are not alike.
+            sums: u64x8::splat(simd, (start << 8 | end) as u64 * u64::from(FACTOR)),
+            floors: [first & 9, second & 9],
+        }
+    }
+
+    /// Takes the first `length` bytes of `block`.
+    #[inline(always)]
+    fn add(&mut self, simd: S, block: u8x64<S>, length: usize) {
+        // Digits become 9, and no two other bytes become alike.
+        let from_zero = block - u8x64::splat(simd, b'0');
+        let block = match self.digits {
+            Digits::Count => block,
+            Digits::Blurred => from_zero.max(u8x64::splat(simd, 9)),
+            Digits::BlurredIn(_) => from_zero.max(self.floors[0]),
+        };
+        let pairs: u64x8<S> =
+            ((block & mask(simd, length)).bitcast::<u32x16<S>>() + self.keys).bitcast();
+        self.sums += (pairs & u64::from(u32::MAX)) * (pairs >> 32);
+        self.keys *= FACTOR;
+        self.floors = [self.floors[1], u8x64::splat(simd, 0)];
+    }
+
+    #[inline(always)]
+    fn finish(self, length: usize) -> u64 {
+        self.sums.reduce_sum().wrapping_add(length as u64)
+    }
+}
+
+/// So many full bytes, and then zeros.
+#[inline(always)]
+fn mask<S: Simd>(simd: S, length: usize) -> u8x64<S> {
+    u8x64::from_slice(simd, &MASKS.as_flattened()[LANES - length..][..LANES])
 }
 
 /// Makes all digits alike.
@@ -49,11 +128,10 @@ pub(crate) fn hash(value: impl Hash) -> u64 {
     FxBuildHasher.hash_one(value)
 }
 
-/// The length of what stands before the first `\n` or `\r`, and its hash, which is UMAC's NH.
+/// The length of what stands before the first `\n` or `\r`, and its hash.
 #[inline(always)]
 pub(crate) fn of_part<S: Simd>(simd: S, bytes: &[u8], digits: Digits) -> (usize, u64) {
-    let (mut keys, mut sums) = (u32x16::from_slice(simd, &FIRST_KEYS), u64x8::splat(simd, 0));
-    let mut length = 0;
+    let (mut hasher, mut length) = (Hasher::new(simd, digits), 0);
     loop {
         let block = match bytes[length..].first_chunk::<LANES>() {
             Some(block) => u8x64::from_slice(simd, block),
@@ -62,11 +140,10 @@ pub(crate) fn of_part<S: Simd>(simd: S, bytes: &[u8], digits: Digits) -> (usize,
         let ends = ends_in(block);
         if ends != 0 {
             let rest = ends.trailing_zeros() as usize;
-            sums += terms(simd, block, rest, keys, digits);
-            return (length + rest, finish(sums, length + rest));
+            hasher.add(simd, block, rest);
+            return (length + rest, hasher.finish(length + rest));
         }
-        sums += terms(simd, block, LANES, keys, digits);
-        keys *= FACTOR;
+        hasher.add(simd, block, LANES);
         length += LANES;
     }
 }
@@ -75,29 +152,6 @@ pub(crate) fn of_part<S: Simd>(simd: S, bytes: &[u8], digits: Digits) -> (usize,
 #[inline(always)]
 fn ends_in<S: Simd>(block: u8x64<S>) -> u64 {
     (block.simd_eq(b'\n') | block.simd_eq(b'\r')).to_bitmask()
-}
-
-/// What the first `length` bytes of one block add to the hash.
-#[inline(always)]
-fn terms<S: Simd>(
-    simd: S,
-    mut block: u8x64<S>,
-    length: usize,
-    keys: u32x16<S>,
-    digits: Digits,
-) -> u64x8<S> {
-    if digits == Digits::Blurred {
-        // Digits become 9, and no two other bytes become alike.
-        block = (block - u8x64::splat(simd, b'0')).max(u8x64::splat(simd, 9));
-    }
-    block &= u8x64::from_slice(simd, &MASKS.as_flattened()[LANES - length..][..LANES]);
-    let pairs: u64x8<S> = (block.bitcast::<u32x16<S>>() + keys).bitcast();
-    (pairs & u64::from(u32::MAX)) * (pairs >> 32)
-}
-
-#[inline(always)]
-fn finish<S: Simd>(sums: u64x8<S>, length: usize) -> u64 {
-    sums.reduce_sum().wrapping_add(length as u64)
 }
 
 #[cold]
@@ -126,6 +180,23 @@ mod tests {
             assert_eq!(alone.0, length);
             for after in ["\n", "\ry", &"\nmore".repeat(20)] {
                 assert_eq!(of((line.clone() + after).as_bytes(), Digits::Count), alone);
+            }
+        }
+    }
+
+    #[test]
+    fn only_the_digits_in_the_columns_are_blurred() {
+        for range in [0..30, 50..80, 100..128] {
+            let digits = Digits::BlurredIn(Columns::new(range.clone()).unwrap());
+            for at in 0..200 {
+                let with = |byte| {
+                    of(
+                        &[&b"1".repeat(at)[..], &[byte], &[b'1'; 9]].concat(),
+                        digits,
+                    )
+                };
+                assert_eq!(with(b'2') == with(b'7'), range.contains(&at));
+                assert_ne!(with(b'2'), with(b'x'));
             }
         }
     }

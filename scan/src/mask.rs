@@ -1,5 +1,6 @@
 //! Hides secrets in the lines that are kept. One search for clues decides, so a line without any costs little.
 
+mod clueless;
 mod named;
 mod names;
 mod phrases;
@@ -111,6 +112,9 @@ static FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
 
 /// `text` with `***` for each token, key, password and URL signature. Masking it again changes nothing.
 pub fn mask_secrets(text: &str) -> Cow<'_, str> {
+    if clueless::is_clueless(text) {
+        return text.into();
+    }
     let (mut masked, mut copied, mut judged) = (String::new(), 0, 0);
     let mut secrets = Vec::<Range<usize>>::new();
     for hit in FINDER.find_iter(text) {

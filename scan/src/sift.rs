@@ -9,6 +9,7 @@ mod ordinary;
 pub(crate) mod readings;
 pub(crate) mod record;
 pub(crate) mod stacks;
+mod stamped;
 mod steps;
 
 use std::{borrow::Cow, ops::Range};
@@ -27,7 +28,7 @@ use crate::{
     anchors::{Marks, Templates},
     calls::ChunkCalls,
     chunks::Chunk,
-    fingerprint::{Digits, Parts},
+    fingerprint::{Columns, Digits, Parts},
     fold::{Repeats, Tally},
     inspected::Inspections,
     select::{Choice, FOLLOW, Follows, choose},
@@ -122,6 +123,10 @@ struct Sifter<'a> {
     announced: bool,
     /// In a log of one chunk, too few lines come again to repay remembering all.
     remembers: bool,
+    /// What is being walked through.
+    bytes: &'a [u8],
+    /// Where its lines have a collector's time.
+    stamps: Option<Columns>,
     /// A line was met again, so the next ones may be too.
     came_again: bool,
     /// Stretches in which nothing was kept, each with the number of the line that its end is on.
@@ -138,16 +143,22 @@ pub(crate) fn sift(
     buffer: &[u8],
     chunk: &Chunk,
 ) -> Sifted {
+    let (context, raw) = buffer.split_at(chunk.context);
+    let (context, bytes) = (&*margin.opened(context), &*margin.opened(raw));
     let mut sifter = Sifter::new(scanner, margin, known);
     sifter.remembers = scanner.tuned
         && (chunk.number > 0 || !chunk.is_last)
         && !sifter.known.meanings.is_resting();
-    let (context, raw) = buffer.split_at(chunk.context);
-    sifter.walk(&margin.opened(context));
+    if sifter.remembers && margin.is_empty() {
+        sifter.stamps = stamped::columns(bytes);
+    }
+    sifter.walk(context);
     (sifter.out, sifter.dull, sifter.progress) = Default::default();
     sifter.chunk = Some(chunk.number);
-    let bytes = &*margin.opened(raw);
     sifter.walk(bytes);
+    if sifter.stamps.is_some() {
+        sifter.known.meanings.restamp(chunk.number, bytes);
+    }
     sifter.known.meanings.end_chunk(&mut sifter.out);
     sifter.find_last_other_line(bytes);
     sifter.out.offers = sifter.offers(bytes);
@@ -194,17 +205,22 @@ impl<'a> Sifter<'a> {
             follow,
             announced,
             remembers: false,
+            bytes: &[],
+            stamps: None,
             came_again,
             dull,
             progress,
         }
     }
 
-    fn walk(&mut self, bytes: &[u8]) {
+    fn walk(&mut self, bytes: &'a [u8]) {
+        self.bytes = bytes;
         let (anchors, wanted) = (&self.scanner.anchors, self.known.wanted());
         let has_shortcuts = self.scanner.tuned && self.margin.is_empty();
-        let (mut templates, mut texts) =
-            (Templates::parts(bytes), Parts::new(bytes, Digits::Count));
+        let (mut templates, mut texts) = (
+            Templates::parts(bytes),
+            Parts::new(bytes, self.digits(true)),
+        );
         let mut at = 0;
         while at < bytes.len() {
             let mut first_part = at;
@@ -256,6 +272,13 @@ impl<'a> Sifter<'a> {
             at = self.repeated(texts, at);
         }
         at
+    }
+
+    /// How a part is fingerprinted to tell whether it was met before.
+    fn digits(&self, is_whole_line: bool) -> Digits {
+        self.stamps
+            .filter(|_| is_whole_line)
+            .map_or(Digits::Count, Digits::BlurredIn)
     }
 
     fn follows(&self) -> Follows {
@@ -401,6 +424,12 @@ impl<'a> Sifter<'a> {
         }
     }
 
+    fn is_only_a_row(&mut self, rest: &[u8]) -> bool {
+        let anchors = &self.scanner.anchors;
+        self.scanner.tuned
+            && self.known.templates.marks(anchors, rest) & Marks::WORTH_PARSING == Marks::ROW
+    }
+
     fn may_show_progress(&mut self, rest: &[u8]) -> bool {
         let marks = self.known.templates.marks(&self.scanner.anchors, rest);
         marks.contains(Marks::PROGRESS_WORD)
@@ -414,7 +443,7 @@ impl<'a> Sifter<'a> {
         follows: Follows,
         is_whole_line: bool,
     ) -> Effects {
-        let key = self.key(rest, follows);
+        let key = self.key(rest, follows, is_whole_line);
         let effects = self
             .take_known(key, offset, is_whole_line)
             .unwrap_or_else(|| {
@@ -432,13 +461,11 @@ impl<'a> Sifter<'a> {
                     may_be_reading: true,
                     is_whole_line,
                 };
-                let is_only_a_row = self.scanner.tuned && follows == Follows::default() && {
-                    let marks = self.known.templates.marks(&self.scanner.anchors, rest);
-                    marks & Marks::WORTH_PARSING == Marks::ROW
-                };
-                self.take(&part, |calls| match is_only_a_row {
-                    true => Choice::default(),
-                    false => choose(corpus, text, follows, number, calls),
+                self.take(&part, |sifter| {
+                    match follows == Follows::default() && sifter.is_only_a_row(rest) {
+                        true => Choice::default(),
+                        false => choose(corpus, text, follows, number, &mut sifter.out.calls),
+                    }
                 })
             });
         self.heed(effects);

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use fearless_simd::{Level, Simd, dispatch, prelude::*, u8x64, u32x16, u64x8};
+use fearless_simd::{Level, Simd, dispatch, prelude::*, u8x64};
 
-use super::{Digits, FACTOR, FIRST_KEYS, LANES, ends_in, finish, of_part, terms};
+use super::{Digits, Hasher, LANES, ends_in, of_part};
 
 /// After so many bytes were read part by part, as many are done ahead. So at most half of the work is in vain.
 const LEAST_RUN: usize = 512;
@@ -106,18 +106,20 @@ impl<'t> Parts<'t> {
         match self.digits {
             Digits::Count => self.hash_all(simd, Digits::Count),
             Digits::Blurred => self.hash_all(simd, Digits::Blurred),
+            Digits::BlurredIn(columns) => self.hash_all(simd, Digits::BlurredIn(columns)),
         }
     }
 
     #[inline(always)]
     fn hash_all<S: Simd>(&mut self, simd: S, digits: Digits) {
+        let hasher = Hasher::new(simd, digits);
         let (bytes, mut start) = (self.bytes, self.run.end as u32);
         for (part, &end) in self.ahead.iter_mut().zip(&self.ends) {
             let hash = of_length(
                 simd,
                 &bytes[start as usize..],
                 (end - start) as usize,
-                digits,
+                hasher,
             );
             *part = Piece { start, end, hash };
             start = end + 1;
@@ -151,16 +153,14 @@ impl<'t> Parts<'t> {
 
 /// The hash of [`of_part`]. `bytes` go on for a block past the part.
 #[inline(always)]
-fn of_length<S: Simd>(simd: S, bytes: &[u8], length: usize, digits: Digits) -> u64 {
-    let (mut keys, mut sums) = (u32x16::from_slice(simd, &FIRST_KEYS), u64x8::splat(simd, 0));
+fn of_length<S: Simd>(simd: S, bytes: &[u8], length: usize, mut hasher: Hasher<S>) -> u64 {
     let (whole, rest) = (length / LANES, length % LANES);
     let (blocks, _) = bytes.as_chunks::<LANES>();
     for block in &blocks[..whole] {
-        sums += terms(simd, u8x64::from_slice(simd, block), LANES, keys, digits);
-        keys *= FACTOR;
+        hasher.add(simd, u8x64::from_slice(simd, block), LANES);
     }
-    let last = u8x64::from_slice(simd, &blocks[whole]);
-    finish(sums + terms(simd, last, rest, keys, digits), length)
+    hasher.add(simd, u8x64::from_slice(simd, &blocks[whole]), rest);
+    hasher.finish(length)
 }
 
 #[cfg(test)]
@@ -168,13 +168,14 @@ mod tests {
     use proptest::{collection::vec, prelude::*, sample::select};
 
     use super::*;
+    use crate::fingerprint::Columns;
 
     proptest! {
         #[test]
         fn parts_that_are_done_ahead_are_hashed_as_one_by_one(
             lines in vec((prop_oneof![0..3usize, 60..70usize, 0..300usize], select(&["\n", "\r", "\r\n"][..])), 0..200),
             skips in vec(prop_oneof![30 => Just(0), 1 => 0..400usize], 400),
-            digits in select(&[Digits::Count, Digits::Blurred][..]),
+            digits in select(&[Digits::Count, Digits::Blurred, Digits::BlurredIn(Columns(5, 70))][..]),
         ) {
             let line = |(length, end): &(usize, &str)| "step 15 ".repeat(40)[..*length].to_owned() + end;
             let text: String = lines.iter().map(line).collect();

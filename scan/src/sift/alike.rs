@@ -15,8 +15,11 @@ static WARNING: LazyLock<Finder> = LazyLock::new(|| Finder::new("NCCL WARN "));
 /// Equal for lines of one template that differ only in their seconds, and in the message of a WARN of NCCL's.
 pub(super) fn key(line: &[u8], follows: Follows, template: impl FnOnce() -> u64) -> Option<u64> {
     let telling = &line[..WARNING.find(line).unwrap_or(line.len())];
-    let seconds = seconds(telling).or((telling.len() < line.len()).then_some(0..0))?;
-    let around = (&telling[..seconds.start], &telling[seconds.end..]);
+    let first = seconds(telling).or((telling.len() < line.len()).then_some(0..0))?;
+    // Behind a collector's time stands the logger's.
+    let (before, rest) = (&telling[..first.start], &telling[first.end..]);
+    let second = seconds(rest).unwrap_or_default();
+    let around = (before, &rest[..second.start], &rest[second.end..]);
     Some(FixedState::default().hash_one((template(), follows, around)))
 }
 

@@ -118,12 +118,12 @@ impl Sifter<'_> {
             if channel.is_some_and(|key| self.known.patterns.channels.count(key, place, number)) {
                 return Some(next);
             }
-            let key = self.key(bytes, Follows::default());
+            let key = self.key(bytes, Follows::default(), true);
             if !template.is_plain || self.take_known(key, offset, true).is_none() {
                 self.parse_info(&bytes[..end], (key, channel), head, template, offset)?;
             }
         } else if follows_repeats {
-            self.remember_dull(bytes);
+            self.remember_dull(bytes, end);
         }
         Some(next)
     }
@@ -167,8 +167,14 @@ impl Sifter<'_> {
         };
         let rules = template.may_hit_a_rule.then_some(self.scanner.corpus);
         let number = self.out.newlines;
-        self.take(&part, |calls| {
-            choose_nccl(rules, &message, head.writer_key, number, calls)
+        self.take(&part, |sifter| {
+            choose_nccl(
+                rules,
+                &message,
+                head.writer_key,
+                number,
+                &mut sifter.out.calls,
+            )
         });
         // A line that is remembered is passed over sooner still when it comes again, with the lines around it.
         let counts = !self.remembers && !self.known.tallies[0].keeps_all;

@@ -10,11 +10,11 @@ use rustc_hash::FxHashMap;
 use triage_corpus::Corpus;
 
 pub(super) use self::take::Part;
-use super::{Sifted, Tallies};
+use super::{Sifted, Tallies, stamped};
 use crate::{
     Line,
     calls::Init,
-    fingerprint::{self, Digits},
+    fingerprint::{self, Columns, Digits},
     fold::{Kept, Kind},
     memo::Memo,
     select::{Choice, Follows},
@@ -31,7 +31,9 @@ struct Meaning {
     readings: Box<[(Kind, Range<usize>)]>,
     inits: Box<[Init]>,
     /// As it would be kept. Most lines never come again, so it is stored when one does.
-    text: Option<Box<str>>,
+    text: Option<String>,
+    /// Where the lines that it stands for differ.
+    stamp: Option<Columns>,
     /// How often it was passed on.
     passed: u32,
 }
@@ -155,9 +157,8 @@ fn remembered(answers: &mut FxHashMap<u64, bool>, key: u64, ask: impl FnOnce() -
 }
 
 impl Meanings {
-    fn key(&self, part: &[u8], follows: Follows) -> u64 {
-        let (_, hash) =
-            dispatch!(self.level, simd => fingerprint::of_part(simd, part, Digits::Count));
+    fn key(&self, part: &[u8], follows: Follows, digits: Digits) -> u64 {
+        let (_, hash) = dispatch!(self.level, simd => fingerprint::of_part(simd, part, digits));
         key(hash, follows)
     }
 
@@ -178,14 +179,24 @@ impl Meanings {
 
     /// [`Corpus::shows_progress`], for one part.
     pub(super) fn shows_progress(&mut self, corpus: &Corpus, part: &[u8]) -> bool {
-        let key = self.key(part, Follows::default());
+        let key = self.key(part, Follows::default(), Digits::Count);
         remembered(&mut self.progress, key, || corpus.shows_progress(part))
     }
 
     /// [`triage_parser::has_text`], for one part.
     pub(super) fn has_text(&mut self, part: &str) -> bool {
-        let key = self.key(part.as_bytes(), Follows::default());
+        let key = self.key(part.as_bytes(), Follows::default(), Digits::Count);
         remembered(&mut self.has_text, key, || triage_parser::has_text(part))
+    }
+
+    /// Gives each line that was counted in this chunk the time of the last one.
+    pub(super) fn restamp(&mut self, chunk: usize, bytes: &[u8]) {
+        for number in 0..self.all.len() {
+            let count = self.counts[number];
+            if count.times > 0 && count.chunk as usize == chunk {
+                self.all[number].restamp(&bytes[count.offset as usize..]);
+            }
+        }
     }
 
     /// Passes on the counts that `chunk` cannot do without, and makes room for the next.
@@ -261,6 +272,12 @@ impl Meaning {
                 kept,
             }
         })
+    }
+
+    fn restamp(&mut self, raw: &[u8]) {
+        if let Some((text, columns)) = self.text.as_mut().zip(self.stamp) {
+            stamped::restamp(text, columns, raw);
+        }
     }
 
     fn is_landmark(&self) -> bool {

@@ -13,6 +13,7 @@ static CORPUS: LazyLock<Corpus> = LazyLock::new(Corpus::built_in);
 static SCANNERS: LazyLock<[Scanner; 2]> = LazyLock::new(|| tuned_and_general(512 << 10));
 /// Lines are remembered only in a log of several chunks.
 static IN_CHUNKS: LazyLock<[Scanner; 2]> = LazyLock::new(|| tuned_and_general(300));
+static IN_LONGER_CHUNKS: LazyLock<[Scanner; 2]> = LazyLock::new(|| tuned_and_general(3000));
 
 fn tuned_and_general(chunk_size: usize) -> [Scanner<'static>; 2] {
     [true, false].map(|tuned| {
@@ -196,6 +197,42 @@ fn lines_that_come_again_in_later_chunks_are_kept_alike() {
     }
 }
 
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn lines_that_come_again_behind_a_collector_keep_their_own_times(
+        lines in vec(line(), 1..5),
+        (usual, odd) in (select(COLLECTORS), select(COLLECTORS)),
+    ) {
+        let lines = lines.concat();
+        let stamp = |(number, line): (usize, &[u8])| {
+            let front = if number % 23 == 22 { odd } else { usual };
+            let time = format!("{}:{:02}", 10 + number / 60 % 50, number % 60);
+            let front = front.replace('@', &time).replace('#', &(number * 7 % 120).to_string());
+            [front.as_bytes(), line].concat()
+        };
+        let again = lines.split_inclusive(|byte| *byte == b'\n').cycle().take(250);
+        let log: Vec<u8> = again.enumerate().flat_map(stamp).chain([b'\n'; 16]).collect();
+        for scanners in [&IN_CHUNKS, &IN_LONGER_CHUNKS] {
+            let [tuned, general] = scanners.each_ref().map(|scanner| scanner.scan_text(String::new(), log.as_slice()));
+            prop_assert_eq!(tuned, general, "{}", log.escape_ascii());
+        }
+    }
+}
+
+/// `@` stands for minutes and seconds, and `#` for a number.
+const COLLECTORS: &[&str] = &[
+    "2026-03-04T05:@.#Z stderr F ",
+    "2026-03-04T05:@.123456#Z ",
+    "2026-03-04T05:@Z #: ",
+    "[pod/a-job-with-a-rather-long-name-worker-7/main] 2026-03-04T05:@+01:00 ",
+    "\x1b[36mtrainer-1 | \x1b[0m2026-03-04T05:@Z ",
+    "Mar  4 05:@ login1 train.sh[42]: ",
+    "Mar 04 05:@ ",
+    "[rank#]: ",
+];
+
 #[test]
 fn rows_past_the_limit_are_skipped_with_no_other_change() {
     let row = |n| match n % 10 {
@@ -269,6 +306,8 @@ const STORM: &[&str] = &[
     "slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-03-04T05:06:0# DUE TO TIME LIMIT ***",
     "a:1#:1 [0] NCCL INFO Channel 0#/0 : #[0] -> 8[0] [send] via NET/IB/#/GDRDMA",
     "a:1:1 [0] NCCL INFO Channel 0# : 0[0] -> 1[1] via nothing #",
+    "2026-03-04T05:06:0#.#Z [rank#]:[W304 05:06:0#.## socket.cpp:1] [c10d] The client socket has timed out after #ms",
+    "2026-03-04T05:06:0#Z slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-03-04T05:06:0# ***",
     "2026-03-04 05:06:0# the train of step#",
     "\x1b[3#m# it/s",
     "step #",

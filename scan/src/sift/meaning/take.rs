@@ -6,12 +6,11 @@ use triage_parser::{Message, nccl::Stamp};
 
 use super::{Count, Effects, Meaning, Meanings, key};
 use crate::{
-    calls::ChunkCalls,
     fingerprint::{Parts, Piece},
     fold::Kind,
     memo::Memo,
     select::{Choice, Follows},
-    sift::{MAX_TEXT, Sifter, next_line},
+    sift::{MAX_TEXT, Sifter, next_line, stamped},
 };
 
 /// One line, or what stands between two carriage returns.
@@ -33,9 +32,11 @@ pub(in crate::sift) struct Part<'a> {
 
 impl Sifter<'_> {
     /// Of what stands before the first line end or carriage return.
-    pub(in crate::sift) fn key(&self, part: &[u8], follows: Follows) -> u64 {
+    pub(in crate::sift) fn key(&self, part: &[u8], follows: Follows, is_whole_line: bool) -> u64 {
         if self.remembers {
-            self.known.meanings.key(part, follows)
+            self.known
+                .meanings
+                .key(part, follows, self.digits(is_whole_line))
         } else {
             0
         }
@@ -131,6 +132,7 @@ impl Sifter<'_> {
         meaning.flag(&mut self.out, offset);
         self.out.calls.push_again(&meaning.inits, self.out.newlines);
         if count.times == times_before {
+            meaning.restamp(self.bytes.get(offset..).unwrap_or_default());
             let text = meaning.text.as_deref().unwrap_or_default();
             count.is_settled = meaning.pass_on(text, offset, &mut self.out, &self.known.tallies);
             meaning.passed = meaning.passed.saturating_add(1);
@@ -140,20 +142,26 @@ impl Sifter<'_> {
     }
 
     /// Lets a plain INFO line of no use be passed over with the lines around it that come again.
-    pub(in crate::sift) fn remember_dull(&mut self, raw: &[u8]) {
+    pub(in crate::sift) fn remember_dull(&mut self, rest: &[u8], length: usize) {
+        let digits = self.digits(true);
         let meanings = &mut self.known.meanings;
         let choice = Choice {
             only_nccl: true,
             ..Choice::default()
         };
-        let key = meanings.key(raw, Follows::default());
-        if meanings.counts.find(key).is_none() {
-            let ((readings, inits, passed), text) = (Default::default(), Some("".into()));
+        let key = meanings.key(rest, Follows::default(), digits);
+        let has_time_in = |columns| {
+            str::from_utf8(&rest[..length])
+                .is_ok_and(|text| stamped::has_time_in(columns, rest, text))
+        };
+        if meanings.counts.find(key).is_none() && self.stamps.is_none_or(has_time_in) {
+            let ((readings, inits, stamp, passed), text) = (Default::default(), Some("".into()));
             let meaning = Meaning {
                 choice,
                 readings,
                 inits,
                 text,
+                stamp,
                 passed,
             };
             let count = Count {
@@ -187,14 +195,14 @@ impl Sifter<'_> {
     fn read(
         &mut self,
         part: &Part,
-        choose: impl FnOnce(&mut ChunkCalls) -> Choice,
+        choose: impl FnOnce(&mut Self) -> Choice,
     ) -> (Choice, Vec<(Kind, Range<usize>)>) {
         let alike = part.alike.filter(|_| self.scanner.tuned);
         if let Some(choice) = alike.and_then(|key| self.known.meanings.alike.get(&key)) {
             return (*choice, Vec::new());
         }
         let (line, updates) = (self.out.newlines, self.out.calls.updates());
-        let choice = choose(&mut self.out.calls);
+        let choice = choose(self);
         self.out
             .calls
             .stamp_last_call(line, || Stamp::of_line(part.raw));
@@ -216,7 +224,7 @@ impl Sifter<'_> {
     pub(in crate::sift) fn take(
         &mut self,
         part: &Part,
-        choose: impl FnOnce(&mut ChunkCalls) -> Choice,
+        choose: impl FnOnce(&mut Self) -> Choice,
     ) -> Effects {
         let meanings = &mut self.known.meanings;
         if let Some((number, _)) = meanings.counts.find(part.key) {
@@ -241,6 +249,7 @@ impl Sifter<'_> {
             readings: readings.into(),
             inits: Box::default(),
             text: None,
+            stamp: self.stamps.filter(|_| part.is_whole_line),
             passed: 0,
         };
         meaning.flag(&mut self.out, part.offset);
@@ -248,6 +257,11 @@ impl Sifter<'_> {
         let meanings = &mut self.known.meanings;
         if self.remembers
             && let Some(inits) = self.out.calls.inits_since(updates)
+            && meaning.stamp.is_none_or(|columns| {
+                // A time right in front of NCCL's words may be its own, which tells when the ranks met.
+                stamped::has_time_in(columns, &self.bytes[part.offset..], part.text)
+                    && (inits.is_empty() || Stamp::of_line(part.raw).is_none())
+            })
         {
             meaning.inits = inits;
             let is_flagged = choice.damaged || choice.opens_stack;
