@@ -75,6 +75,7 @@ enum Update {
 }
 
 /// What a line of a communicator's init did, so that it can be done again.
+#[derive(Clone)]
 pub(crate) struct Init {
     key: u64,
     track: CallTrack,

@@ -83,7 +83,7 @@ pub(crate) struct Repeats {
 
 /// How many lines of each frequent kind a thread has passed on. Of a kind that has its first lines, a chunk need keep
 /// only the last.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Tally {
     passed: FxHashMap<u64, u32>,
     /// No line is folded.

@@ -21,6 +21,7 @@ mod table;
 mod tail;
 mod thin;
 mod trial;
+mod workers;
 
 pub use calls::{CallTimes, CallTrack};
 pub use excerpt::{Excerpt, Line};

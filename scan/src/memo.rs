@@ -7,6 +7,7 @@ use std::ops::{Index, IndexMut};
 use crate::table::Table;
 
 /// Values by key, numbered from 0 in the order of their coming.
+#[derive(Clone)]
 pub(crate) struct Memo<T> {
     numbers: Table<{ u16::BITS }>,
     values: Vec<(u64, T)>,

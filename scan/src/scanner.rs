@@ -2,10 +2,7 @@
 
 use std::{
     io::Read,
-    sync::{
-        Mutex, OnceLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Mutex, MutexGuard, OnceLock},
 };
 
 use triage_corpus::{Corpus, Screen};
@@ -18,9 +15,9 @@ use crate::{
     anchors::Anchors,
     chunks::{Buffer, Chunks, MAX_LINE},
     hit_of,
-    merge::Merger,
-    sift::{Known, docker, margin::Margin, readings, sift, sift_all},
+    sift::{Known, docker, margin::Margin, sift_all},
     thin,
+    workers::{self, Tools},
 };
 
 const MAX_DUMP: u64 = 128 << 20;
@@ -41,7 +38,7 @@ pub struct Scanner<'a> {
     large_job: u32,
     large_dump: Mutex<()>,
     /// Left by earlier files. A new buffer costs a page fault for every 4 KiB, and a job's files have the same templates.
-    spare: Mutex<Vec<(Buffer, Known)>>,
+    spare: Mutex<Vec<Tools>>,
 }
 
 impl<'a> Scanner<'a> {
@@ -81,13 +78,9 @@ impl<'a> Scanner<'a> {
     /// Reads UTF-8 text, with any stray bytes. A failed read keeps what came before it.
     pub fn scan_text(&self, path: String, reader: impl Read + Send) -> Excerpt {
         let mut chunks = Chunks::new(reader, self.chunk_size);
-        let spare = || self.spare.lock().expect("nothing panics under this lock");
-        let lend = || {
-            spare()
-                .pop()
-                .unwrap_or_else(|| (Buffer::default(), Known::new(self)))
-        };
-        let (mut first, mut seen) = (lend(), Default::default());
+        let spare = self.spare().pop();
+        let mut first = spare.unwrap_or_else(|| (Buffer::default(), Known::new(self)));
+        let mut seen = None;
         let (buffer, known) = &mut first;
         let mut is_dockers = None;
         let mut margin = chunks
@@ -97,38 +90,7 @@ impl<'a> Scanner<'a> {
             })
             .unwrap_or_default();
         margin.is_dockers = is_dockers == Some(true);
-        let chunks = Mutex::new(chunks);
-        let merger = Mutex::new(Merger::default());
-        let has_enough_rows = AtomicBool::new(false);
-        // Reads so many chunks, and tells whether there are more.
-        let work = |mut tools: (Buffer, Known), limit: usize| {
-            let (buffer, known) = &mut tools;
-            let more = (0..limit).all(|_| {
-                let Some(chunk) = chunks.lock().expect("no reader panics").read_into(buffer) else {
-                    return false;
-                };
-                if self.tuned && has_enough_rows.load(Relaxed) {
-                    known.skip_benchmarks();
-                }
-                let sifted = sift(self, &margin, known, buffer, &chunk);
-                let mut merger = merger.lock().expect("no merge panics");
-                merger.add(chunk.number, sifted);
-                has_enough_rows.store(readings::has_enough_rows(&merger.readings), Relaxed);
-                !chunk.is_last
-            });
-            let late = known.end_file();
-            merger.lock().expect("no merge panics").late.extend(late);
-            spare().push(tools);
-            more
-        };
-        if work(first, 1) {
-            rayon::scope(|scope| {
-                (0..rayon::current_num_threads())
-                    .for_each(|_| scope.spawn(|_| _ = work(lend(), usize::MAX)))
-            });
-        }
-        let chunks = chunks.into_inner().expect("no reader panics");
-        let merger = merger.into_inner().expect("no merge panics");
+        let merger = workers::merged(self, &margin, &mut chunks, first);
         let cut = chunks
             .cut
             .then(|| format!("a line longer than {} MiB was cut", MAX_LINE >> 20));
@@ -150,6 +112,10 @@ impl<'a> Scanner<'a> {
             problem: problem.or(excerpt.problem),
             ..excerpt
         }
+    }
+
+    pub(crate) fn spare(&self) -> MutexGuard<'_, Vec<Tools>> {
+        self.spare.lock().expect("nothing panics under this lock")
     }
 
     /// Whether a file that starts with `head` is for [`Scanner::scan_dump`].

@@ -65,6 +65,7 @@ pub(crate) struct Sifted {
 type Tallies = [Tally; 2];
 
 /// What a thread has learned from earlier lines. It changes only the speed.
+#[derive(Clone)]
 pub(crate) struct Known {
     pub templates: Templates,
     patterns: Patterns,
@@ -89,6 +90,13 @@ impl Known {
             newlines,
             has_enough_rows,
         }
+    }
+
+    /// For a thread that is to read later chunks of the same file.
+    pub(crate) fn fork(&self) -> Self {
+        let mut fork = self.clone();
+        fork.meanings.forget_counts();
+        fork
     }
 
     /// Forgets what holds for one file only, and gives up the lines that were only counted.

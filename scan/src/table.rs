@@ -5,6 +5,7 @@
 const FIRST_PAIRS: usize = 512;
 
 /// Each word holds a value of `BITS` bits, and the rest of it tells the key. A free word is 0.
+#[derive(Clone)]
 pub(crate) struct Table<const BITS: u32> {
     /// As many as a power of two.
     pairs: Vec<[u64; 2]>,

@@ -16,6 +16,7 @@ const MAX_TEMPLATES: usize = 1 << 16;
 const TEMPLATES_OF_FREE_TEXT: usize = 1 << 13;
 
 /// What one thread knows of the templates that it has met, in any file.
+#[derive(Clone)]
 pub(crate) struct Templates {
     marks: Table<{ u8::BITS }>,
     room: usize,

@@ -21,7 +21,7 @@ use super::{MAX_TEXT, Sifter, meaning::Part, next_line};
 use crate::select::{Follows, choose_nccl};
 
 /// The parts of INFO lines that a thread has met.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Patterns {
     heads: Heads,
     templates: Templates,

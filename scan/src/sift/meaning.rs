@@ -25,6 +25,7 @@ const MAX_BYTES: usize = 8 << 20;
 /// After too few lines came again, none is remembered for so many chunks.
 const REST: u32 = 128;
 
+#[derive(Clone)]
 struct Meaning {
     choice: Choice,
     /// The messages that tell how the job is set up, and where in the text each stands.
@@ -105,6 +106,7 @@ pub(crate) struct Late {
 }
 
 /// Of one file.
+#[derive(Clone)]
 pub(super) struct Meanings {
     counts: Memo<Count>,
     /// By the numbers of their counts.
@@ -220,6 +222,10 @@ impl Meanings {
             chunk.late = self.end_file();
             self.rest = if was_in_vain { REST } else { 0 };
         }
+    }
+
+    pub(super) fn forget_counts(&mut self) {
+        (0..self.all.len()).for_each(|number| self.counts[number].times = 0);
     }
 
     pub(super) fn is_resting(&self) -> bool {

@@ -36,7 +36,7 @@ static CLUES: LazyLock<AhoCorasick> = LazyLock::new(|| {
 });
 
 /// What the lines of one file hold of dumps, by their hashes. Threads and ranks share most of their frames.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Met(FxHashMap<u64, Box<[Arc<Said>]>>);
 
 impl Sifter<'_> {

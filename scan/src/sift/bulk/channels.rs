@@ -22,6 +22,7 @@ pub(super) fn key(message: &[u8], via: usize, writer: u64) -> Option<u64> {
     is_channel.then(|| FixedState::with_seed(writer).hash_one(path))
 }
 
+#[derive(Clone)]
 struct Counted {
     kind: Kind,
     times: u32,
@@ -30,7 +31,7 @@ struct Counted {
 }
 
 /// By their [`key`], the channels of which this chunk has kept a line.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::sift) struct Channels(FxHashMap<u64, Counted>);
 
 impl Channels {

@@ -34,7 +34,7 @@ pub(super) struct Head {
     has_colour: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Heads {
     known: FxHashMap<Box<[u8]>, Head>,
     scratch: Vec<u8>,

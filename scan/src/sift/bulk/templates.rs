@@ -93,7 +93,7 @@ pub(super) struct Template {
     pub via: Option<u16>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Templates(FxHashMap<u64, Template>);
 
 impl Templates {
