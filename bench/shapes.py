@@ -70,6 +70,28 @@ def torch_storm(n: int) -> str:
     return f"{header} [PG ID 0 PG GUID 0 Rank {n % 8}] using GPU {n % 8} to perform barrier as devices are unknown.\n"
 
 
+def cri_record(n: int, line: str) -> str:
+    fraction = f"{n * 7_654_321 % 10**9:09}".rstrip("0")
+    return f"{clock(n)[:19].replace(' ', 'T')}.{fraction or 0}Z stderr F {line}"
+
+
+def cri_steps(n: int) -> str:
+    return cri_record(n, deepspeed(n))
+
+
+def cri_tracebacks(n: int) -> str:
+    """A loader that logs an error for each bad sample, and goes on."""
+    lines = [
+        "Traceback (most recent call last):",
+        '  File "/srv/job/data/images.py", line 88, in load_sample',
+        "    image = decode(path)",
+        '  File "/opt/env/lib/python3.11/site-packages/decoder/jpeg.py", line 214, in decode',
+        "    raise OSError(message)",
+        "OSError: image file is truncated",
+    ]
+    return cri_record(n, f"[rank{n // 6 % 8}]: {lines[n % 6]}\n")
+
+
 def docker_record(n: int, line: str) -> str:
     record = {"log": line, "stream": "stdout", "time": clock(n).replace(" ", "T").replace(",", ".") + "Z"}
     return json.dumps(record, separators=(",", ":"), ensure_ascii=False) + "\n"
@@ -89,7 +111,7 @@ def docker_colours(n: int) -> str:
 
 SHAPES: list[Shape] = [
     bar, bar_with_warnings, coloured_steps, deepspeed, ray, channels, libfabric, python_warnings, table_rows,
-    docker, docker_bars, docker_colours,
+    cri_steps, cri_tracebacks, docker, docker_bars, docker_colours,
 ]
 
 

@@ -17,7 +17,7 @@ fn is_fence(line: &[u8]) -> bool {
 
 pub(crate) fn may_start(head: &[u8]) -> bool {
     let lines = head.split(|byte| *byte == b'\n');
-    head.contains(&b'`') && lines.take(MAX_PROSE).any(is_fence)
+    memchr::memchr(b'`', head).is_some() && lines.take(MAX_PROSE).any(is_fence)
 }
 
 /// The words after the fence would look like output of a job that went on, so they count only if they show a fault.

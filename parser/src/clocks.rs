@@ -14,6 +14,8 @@ pub const HALF_HOUR: i64 = 1800;
 pub const CLOCK_ERROR: i64 = 120;
 /// From the westernmost zone to the easternmost.
 const MAX_ZONES: i64 = 52 * HALF_HOUR;
+/// A collector's times start within so many lines.
+const FIRST_LINES: usize = 16;
 const ENOUGH_PAIRS: usize = 256;
 
 /// Who put a time on a line.
@@ -40,7 +42,8 @@ pub struct Clocks {
 
 impl Clocks {
     /// By what most of the lines with both times say, if there are any.
-    pub fn of<'a>(lines: impl Iterator<Item = &'a str>) -> Option<Self> {
+    pub fn of<'a>(lines: impl Iterator<Item = &'a str> + Clone) -> Option<Self> {
+        lines.clone().take(FIRST_LINES).find_map(collectors_time)?;
         let pair = |line| {
             let (collected, place) = collectors_time(line)?;
             Some((collected, loggers_time(line, place.end)?))

@@ -127,8 +127,10 @@ struct Sifter<'a> {
     /// Its number, or `None` within its context.
     chunk: Option<usize>,
     out: Sifted,
-    follow: u8,
-    announced: bool,
+    /// For how many more lines a traceback may go on, and a WARN's text is due. As bytes, the compiler would load
+    /// them together with their neighbours, which stalls the processor after each store.
+    follow: u32,
+    announced: u32,
     /// In a log of one chunk, too few lines come again to repay remembering all.
     remembers: bool,
     /// What is being walked through.
@@ -232,7 +234,7 @@ impl<'a> Sifter<'a> {
         let mut at = 0;
         while at < bytes.len() {
             let mut first_part = at;
-            if self.follow == 0 && !self.announced {
+            if self.follows() == Follows::default() {
                 let stop = self.known.templates.find(
                     anchors,
                     (&mut templates, at),
@@ -291,16 +293,15 @@ impl<'a> Sifter<'a> {
 
     fn follows(&self) -> Follows {
         Follows {
-            announced: self.announced,
+            announced: self.announced > 0,
             in_traceback: self.follow > 0,
         }
     }
 
-    /// A line has passed. To store both each time would stall the next line's load of them.
     #[inline(always)]
     fn pass_line(&mut self) {
-        if self.follow > 0 || self.announced {
-            (self.follow, self.announced) = (self.follow.saturating_sub(1), false);
+        if self.follow | self.announced > 0 {
+            (self.follow, self.announced) = (self.follow.saturating_sub(1), 0);
         }
     }
 
@@ -322,8 +323,12 @@ impl<'a> Sifter<'a> {
 
     #[inline(never)]
     fn expect_more(&mut self, effects: Effects) {
-        self.follow = if effects.goes_on { FOLLOW } else { self.follow };
-        self.announced |= effects.announces_warning;
+        self.follow = if effects.goes_on {
+            FOLLOW.into()
+        } else {
+            self.follow
+        };
+        self.announced |= u32::from(effects.announces_warning);
     }
 
     /// Launchers prefix the empty line that comes before a WARN, and that is no text.
@@ -352,7 +357,7 @@ impl<'a> Sifter<'a> {
 
     /// `raw` holds no anchor before its part at `first_part`.
     fn line(&mut self, raw: &[u8], offset: usize, first_part: usize) {
-        let mut announced = std::mem::take(&mut self.announced);
+        let mut announced = std::mem::take(&mut self.announced) > 0;
         let in_traceback = self.follow > 0;
         self.follow = self.follow.saturating_sub(1);
         let plain = uncoloured(raw);
@@ -371,7 +376,7 @@ impl<'a> Sifter<'a> {
                 announced,
                 in_traceback: in_traceback || self.follow > 0,
             };
-            if !(follows.announced || follows.in_traceback || self.announced) {
+            if !(follows.announced || follows.in_traceback || self.announced > 0) {
                 let next = if is_as_written && start == 0 {
                     first_part
                 } else {
@@ -408,13 +413,13 @@ impl<'a> Sifter<'a> {
                 }
             }
             if line.get(end) == Some(&b'\n') {
-                announced = std::mem::take(&mut self.announced);
+                announced = std::mem::take(&mut self.announced) > 0;
             }
             start = end + 1;
         }
         // The next chunk is told only of short lines before it.
         if raw.len() > MAX_TEXT {
-            (self.follow, self.announced) = (0, false);
+            (self.follow, self.announced) = (0, 0);
         }
         if !only_nccl || skipped.iter().any(|part| self.has_text(part)) {
             // A bar's earlier states stand before the message that ended its line.

@@ -5,6 +5,7 @@ mod stamps;
 
 use std::{borrow::Cow, cell::RefCell};
 
+use memchr::memchr;
 use rustc_hash::FxHashSet;
 
 use triage_corpus::Corpus;
@@ -197,7 +198,14 @@ impl Margin {
 /// A carriage return ends a line only where no line feed does. Elsewhere it redraws a bar, behind one margin.
 fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     let bytes = bytes.trim_ascii_end();
-    split_at_each(if bytes.contains(&b'\n') { b'\n' } else { b'\r' }, bytes)
+    split_at_each(
+        if memchr(b'\n', bytes).is_some() {
+            b'\n'
+        } else {
+            b'\r'
+        },
+        bytes,
+    )
 }
 
 fn known_off(line: &str) -> &str {

@@ -44,9 +44,15 @@ impl Sifter<'_> {
         let openings = std::mem::take(&mut self.out.stack_openings);
         let remembers = self.scanner.tuned && !openings.is_empty();
         let mut openings = openings.into_iter();
-        let (mut in_reach, mut offset, mut number) = (MAX_GAP, 0, 0);
+        // The first line that is too far from any dump to belong to it.
+        let mut out_of_reach = if self.chunk == Some(0) {
+            0
+        } else {
+            MAX_GAP + 1
+        };
+        let (mut offset, mut number) = (0, 0);
         while offset <= bytes.len() {
-            if number > in_reach && self.scanner.tuned {
+            if number >= out_of_reach && self.scanner.tuned {
                 let Some((at, line)) = openings.find(|(_, line)| u64::from(*line) >= number) else {
                     return;
                 };
@@ -54,7 +60,7 @@ impl Sifter<'_> {
                 number = line.into();
             }
             let end = memchr(b'\n', &bytes[offset..]).map_or(bytes.len(), |length| offset + length);
-            let (raw, is_in_reach) = (last_drawn(&bytes[offset..end]), number <= in_reach);
+            let (raw, is_in_reach) = (last_drawn(&bytes[offset..end]), number < out_of_reach);
             let read = || said_in(self.scanner, self.margin, raw, is_in_reach);
             let Met(met) = &mut self.known.stack_lines;
             if met.len() == MAX_MET {
@@ -67,7 +73,7 @@ impl Sifter<'_> {
                 &read()
             };
             for said in all {
-                in_reach = number + MAX_GAP;
+                out_of_reach = number + MAX_GAP + 1;
                 self.out.stacks.push(StackLine {
                     number,
                     offset: offset as u64,

@@ -1,6 +1,8 @@
 //! A collector puts an ever new time on each line, so none comes again letter for letter. The digits in the columns of
 //! that time are left out of a line's fingerprint, and a remembered line gets them from the one that it stands for.
 
+use std::ops::Range;
+
 use triage_parser::clocks::collectors_time;
 
 use super::lines;
@@ -18,7 +20,7 @@ pub(super) fn columns(chunk: &[u8]) -> Option<Columns> {
     Columns::new(places?.into_iter().max_by_key(|place| place.len())?)
 }
 
-fn time_in(line: &[u8]) -> Option<std::ops::Range<usize>> {
+fn time_in(line: &[u8]) -> Option<Range<usize>> {
     let head = line[..line.len().min(Columns::MAX)].utf8_chunks().next()?;
     Some(collectors_time(head.valid())?.1)
 }
@@ -36,11 +38,13 @@ pub(super) fn has_time_in(columns: Columns, raw: &[u8], text: &str) -> bool {
 
 /// Gives `text` the time of `raw`, which is like it in all else.
 pub(super) fn restamp(text: &mut String, columns: Columns, raw: &[u8]) {
-    let time = raw
-        .get(columns.range())
-        .and_then(|it| str::from_utf8(it).ok());
     // A line that only has the hash of another need not have its shape.
-    if let Some(time) = time.filter(|_| text.get(columns.range()).is_some()) {
-        text.replace_range(columns.range(), time);
+    if let Some((old, new)) = text.get(columns.range()).zip(raw.get(columns.range()))
+        && old.as_bytes() != new
+        && new.is_ascii()
+    {
+        let mut bytes = std::mem::take(text).into_bytes();
+        bytes[columns.range()].copy_from_slice(new);
+        *text = String::from_utf8(bytes).expect("ASCII took the place of whole characters");
     }
 }

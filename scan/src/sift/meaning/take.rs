@@ -57,8 +57,7 @@ impl Sifter<'_> {
                     None => return at,
                 }
                 if let Some(chunk) = self.chunk
-                    && self.follow == 0
-                    && !self.announced
+                    && self.follows() == Follows::default()
                     && self.out.last_other_line != Some(self.out.newlines - 1)
                     && pieces.first().is_some_and(|next| next.start() == at)
                 {

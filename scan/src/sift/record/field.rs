@@ -51,7 +51,7 @@ impl Field {
         };
         let candidates = anchored
             .iter()
-            .filter(|line| line.contains(&b'"') || line.contains(&b'\\'));
+            .filter(|line| memchr::memchr2(b'"', b'\\', line).is_some());
         Self::under_header(first_lines, anchored).or_else(|| {
             candidates
                 .filter_map(|line| Self::nominated_by(line))
