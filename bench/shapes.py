@@ -89,7 +89,7 @@ def cri_tracebacks(n: int) -> str:
         "    raise OSError(message)",
         "OSError: image file is truncated",
     ]
-    return cri_record(n, f"[rank{n // 6 % 8}]: {lines[n % 6]}\n")
+    return cri_record(n, f"[rank{n // 6 % 8}]: {lines[n % 6]}\n") if n % 1000 < 960 else cri_steps(n)
 
 
 def docker_record(n: int, line: str) -> str:

@@ -87,7 +87,7 @@ pub struct Entry<'a> {
     pub line: u64,
     /// With its prefixes, as it is quoted. The reasoning does not search it.
     pub text: &'a str,
-    /// Any time on the line. A collector's is moved to the job's time zone.
+    /// Any time on the line. Behind a collector's, it is moved to the collector's time zone.
     pub stamp: Option<Time>,
     /// Who gave that time.
     pub(crate) clock: Option<Clock>,
@@ -233,7 +233,10 @@ impl<'a> Entry<'a> {
 
     /// The writer's own time, by which errors on different hosts are ordered.
     pub fn time(&self) -> Option<Time> {
-        self.stamp.filter(|_| self.clock == Some(Clock::Writer))
+        match self.clock? {
+            Clock::Writer(added) => Some(self.stamp?.in_zone(-added)),
+            Clock::Logger | Clock::Collector => None,
+        }
     }
 
     /// Whether it had a time before any collector got it.

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use triage_corpus::{Corpus, Fact, Hit, Raised, Role, Rule, Trait};
 use triage_parser::{
     Seat, Shape, Supervisor, Time,
-    clocks::{Clock, Clocks},
+    clocks::Clocks,
     memory::MemoryHolder,
     nccl::{self, Event, Level},
     progress::{Progress, Style},
@@ -56,14 +56,18 @@ struct Reader<'a> {
     tracing: FxHashMap<nccl::Writer<'a>, usize>,
     record: LoggedTraceback<'a>,
     engine: Engine,
+    clocks: Clocks,
 }
 
 /// By file, then by line.
 pub(crate) fn all<'a>(corpus: &'a Corpus, files: &[&'a Excerpt]) -> Vec<Entry<'a>> {
-    let clocks: Vec<_> = files.par_iter().map(|file| file.clocks()).collect();
-    // One collector mostly has all logs of a job.
-    let usual = clocks.iter().find_map(|it| *it).unwrap_or_default();
-    let entries = |file: usize| entries(corpus, file, files[file], clocks[file].unwrap_or(usual));
+    let mut clocks: Vec<_> = files.par_iter().map(|file| file.clocks()).collect();
+    // Logs that were printed together show it only where a logger gave times.
+    let poured_at = clocks.iter().find_map(|it| it.poured_at);
+    clocks
+        .iter_mut()
+        .for_each(|it| it.poured_at = it.poured_at.or(poured_at));
+    let entries = |file: usize| entries(corpus, file, files[file], clocks[file]);
     if files.len() == 1 {
         return entries(0);
     }
@@ -104,6 +108,7 @@ fn entries<'a>(
         tracing: FxHashMap::default(),
         record: LoggedTraceback::default(),
         engine: Engine::default(),
+        clocks,
     };
     let mut parser = Parser::new(corpus, clocks, excerpt.lines.len());
     for line in own_report::lines_outside(&excerpt.lines) {
@@ -405,7 +410,8 @@ impl<'a> Reader<'a> {
             writer.names_its_host |= named_host.is_some();
             writer.is_kernel = entry.is(Fact::Kernel);
             if let Some(time) = entry.get("time").and_then(Time::parse) {
-                (entry.stamp, entry.clock) = (Some(time), Some(Clock::Writer));
+                let (time, clock) = self.clocks.writers_time(entry.text, time);
+                (entry.stamp, entry.clock) = (Some(time), Some(clock));
             }
         }
         let tasks = entry.get("tasks").map(rank_list).unwrap_or_default();

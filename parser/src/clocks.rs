@@ -12,8 +12,8 @@ use crate::{Message, Prefix, Time, has_text};
 pub const HALF_HOUR: i64 = 1800;
 /// More seconds than the clocks of a cluster differ by.
 pub const CLOCK_ERROR: i64 = 120;
-/// From the westernmost zone to the easternmost.
-const MAX_ZONES: i64 = 52 * HALF_HOUR;
+/// The half hours from the westernmost zone to the easternmost.
+const MAX_ZONES: i64 = 52;
 /// A collector's times start within so many lines.
 const FIRST_LINES: usize = 16;
 const ENOUGH_PAIRS: usize = 256;
@@ -21,70 +21,117 @@ const ENOUGH_PAIRS: usize = 256;
 /// Who put a time on a line.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Clock {
-    /// The process itself, in a header that [`Prefix`] knows.
-    Writer,
+    /// The process itself, in a header that [`Prefix`] knows. So many half hours were added to it.
+    Writer(i8),
     /// Any other logger, or the message's own words.
     Logger,
     /// What collected the log. It stamps every line, whoever wrote it.
     Collector,
 }
 
-/// How the times of a log's collector stand to those of its job. By default they are taken as they are.
+/// How the times of a log's collector stand to those of its job.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Clocks {
-    /// The seconds by which the collector's zone is ahead.
-    ahead: i64,
-    /// The collector did not get the lines as they were written, so its times say nothing of the job.
-    is_unrelated: bool,
-    /// Times of the other form are another collector's, such as those of a host's journal beside a pod's log.
-    has_year: bool,
+    /// The half hours by which the collector is ahead on most lines that have both.
+    zone: Option<i8>,
+    /// When the collector got all at once what was written earlier. Its times of that moment say nothing of the job.
+    pub poured_at: Option<Time>,
 }
 
 impl Clocks {
-    /// By what most of the lines with both times say, if there are any.
-    pub fn of<'a>(lines: impl Iterator<Item = &'a str> + Clone) -> Option<Self> {
-        lines.clone().take(FIRST_LINES).find_map(collectors_time)?;
+    /// By the lines of one log that have both times.
+    pub fn of<'a>(lines: impl DoubleEndedIterator<Item = &'a str> + Clone) -> Self {
+        let Some((first, _)) = lines.clone().take(FIRST_LINES).find_map(collectors_time) else {
+            return Self::default();
+        };
+        let last = lines
+            .clone()
+            .rev()
+            .find_map(collectors_time)
+            .map_or(first, |(time, _)| time);
         let pair = |line| {
             let (collected, place) = collectors_time(line)?;
             Some((collected, loggers_time(line, place.end)?))
         };
         let pairs: Vec<_> = lines.filter_map(pair).take(ENOUGH_PAIRS).collect();
-        let has_year = pairs.first()?.0.has_year();
-        let zone = |(collected, logged): &(Time, Time)| {
-            let ahead = collected.seconds_after(*logged);
-            let zone = (ahead + HALF_HOUR / 2).div_euclid(HALF_HOUR) * HALF_HOUR;
-            ((ahead - zone).abs() <= CLOCK_ERROR && zone.abs() <= MAX_ZONES).then_some(zone)
-        };
-        let mut zones = pairs.iter().filter_map(zone).sorted().dedup_with_count();
-        let agreed = zones.find(|(count, _)| 2 * count >= pairs.len());
-        Some(Self {
-            ahead: agreed.map_or(0, |(_, zone)| zone),
-            is_unrelated: agreed.is_none(),
-            has_year,
-        })
+        let zones = pairs
+            .iter()
+            .filter_map(|(collected, own)| zone_between(*collected, *own));
+        let agreed = zones
+            .sorted()
+            .dedup_with_count()
+            .find(|(count, _)| 2 * count >= pairs.len());
+        let poured_at = pairs.first().zip(pairs.last()).and_then(|(start, end)| {
+            let stood_still = is_same_moment(start.0, end.0) && !is_same_moment(start.1, end.1);
+            (agreed.is_none() && (stood_still || is_same_moment(first, last))).then_some(start.0)
+        });
+        Self {
+            zone: agreed.map(|(_, zone)| zone),
+            poured_at,
+        }
     }
 
-    /// When a message was written, by the job's clock.
+    /// When a message was written, in the collector's zone if it has one.
     pub fn time_of(self, message: &Message) -> Option<(Time, Clock)> {
-        let own = message.prefix.time.map(|time| (time, Clock::Writer));
-        own.or_else(|| self.time_on(message.text))
-    }
-
-    /// The same for a line whose prefixes were not read.
-    pub fn time_on(self, line: &str) -> Option<(Time, Clock)> {
+        let line = message.text;
+        if let Some(own) = message.prefix.time {
+            return Some(self.writers_time(line, own));
+        }
         let (first, place) = Time::place(line)?;
         let Some(end) = end_of_collectors(line, &place) else {
             return Some((first, Clock::Logger));
         };
-        let logged = |time| (time, Clock::Logger);
-        let collected = match first.has_year() == self.has_year {
-            true => first.plus(-self.ahead).filter(|_| !self.is_unrelated),
-            false => Some(first),
+        if self.was_poured(first) {
+            return Some((Time::find(&line[end..])?, Clock::Logger));
+        }
+        let Some(own) = loggers_time(line, end) else {
+            return Some((first, Clock::Collector));
         };
-        (loggers_time(line, end).map(logged))
-            .or(collected.map(|time| (time, Clock::Collector)))
-            .or_else(|| Time::find(&line[end..]).map(logged))
+        let zone = zone_between(first, own).or(self.zone);
+        Some((zone.map_or(first, |zone| own.in_zone(zone)), Clock::Logger))
     }
+
+    /// The same for the time that the writer of `line` gave.
+    pub fn writers_time(self, line: &str, own: Time) -> (Time, Clock) {
+        // A scheduler or a kernel need not be in the job's zone.
+        let live = collectors_time(line).filter(|(collected, _)| !self.was_poured(*collected));
+        let zone = live.and_then(|(collected, _)| zone_between(collected, own));
+        let zone = zone.or(self.zone).unwrap_or(0);
+        (own.in_zone(zone), Clock::Writer(zone))
+    }
+
+    fn was_poured(self, collected: Time) -> bool {
+        self.poured_at
+            .is_some_and(|moment| is_same_moment(moment, collected))
+    }
+}
+
+impl Time {
+    /// On a clock that is so many half hours ahead.
+    pub fn in_zone(self, ahead: i8) -> Self {
+        match ahead {
+            0 => self,
+            _ => self.plus(i64::from(ahead) * HALF_HOUR).unwrap_or(self),
+        }
+    }
+}
+
+fn is_same_moment(one: Time, other: Time) -> bool {
+    one.seconds_after(other).abs() <= CLOCK_ERROR
+}
+
+/// The half hours between two times, if they may be one moment in two zones.
+fn zone_between(collected: Time, own: Time) -> Option<i8> {
+    let ahead = collected.seconds_after(own);
+    let zone = (ahead + HALF_HOUR / 2).div_euclid(HALF_HOUR);
+    ((ahead - zone * HALF_HOUR).abs() <= CLOCK_ERROR && zone.abs() <= MAX_ZONES)
+        .then_some(zone as i8)
+}
+
+/// The time that best tells how long after a line like it `line` was written. Output reaches a collector in bursts.
+pub fn innermost_time(line: &str) -> Option<Time> {
+    let logged = collectors_time(line).and_then(|(_, place)| loggers_time(line, place.end));
+    logged.or_else(|| Time::find(line))
 }
 
 /// The time that a collector may have put on `line`, and where it stands. A few loggers write theirs in the same way.
@@ -116,56 +163,81 @@ fn loggers_time(line: &str, start: usize) -> Option<Time> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::messages;
 
-    const STEP: &str = "2026-03-04 13:06:07,114 - root - INFO - step 5";
-
-    fn read(clocks: Clocks, line: &str) -> Option<(String, Clock)> {
-        let (time, clock) = clocks.time_on(line)?;
-        Some((time.to_string(), clock))
+    /// The time of day of each line of a log.
+    fn times(lines: &[&str]) -> Vec<String> {
+        let clocks = Clocks::of(lines.iter().copied());
+        let time = |line: &&str| {
+            let time = clocks.time_of(&messages(line).next().unwrap());
+            time.map_or("none".into(), |(time, _)| {
+                time.to_string().split_once('T').unwrap().1.to_owned()
+            })
+        };
+        lines.iter().map(time).collect()
     }
 
     #[test]
-    fn the_logger_s_time_counts_behind_any_collector_s() {
+    fn a_logger_s_time_is_found_behind_any_collector_s() {
         for front in [
-            "",
             "2026-03-04T05:06:08.123456789Z stderr F ",
-            "[pod/job-worker-0/main] 2026-03-04T06:06:08.1+01:00 [rank3]:[titan] ",
+            "[pod/job-worker-0/main] 2026-03-04T05:06:08.1+01:00 [rank3]:[titan] ",
             "[2026-03-04T05:06:08.123Z] ",
             "Mar  4 05:06:08 login1 train.sh[4242]: ",
         ] {
-            assert_eq!(
-                read(Clocks::default(), &format!("{front}{STEP}")),
-                Some(("2026-03-04T13:06:07".into(), Clock::Logger)),
-                "{front}"
-            );
+            let line = format!("{front}2026-03-04 13:06:07,114 - root - INFO - step 5");
+            assert_eq!(times(&[&line]), ["05:06:07"], "{front}");
+            assert_eq!(innermost_time(&line), Time::parse("2026-03-04 13:06:07"));
         }
     }
 
     #[test]
-    fn a_collector_s_time_is_moved_to_the_job_s_zone_or_left_out() {
-        for (collected, time) in [
-            ("03-04T13:06:09", Some("05:10:00")),
-            ("03-04T05:06:09", Some("13:10:00")),
-            ("03-04T13:20:00", None),
-            ("03-09T13:06:09", None),
-        ] {
-            let clocks = Clocks::of([&*format!("2026-{collected}Z {STEP}")].into_iter()).unwrap();
-            let journal = read(clocks, "Mar  4 05:10:00 gpu-1 slurmd[7]: launch");
-            assert_eq!(journal.unwrap().0, "--03-04T05:10:00");
-            assert_eq!(
-                read(clocks, "2026-03-04T05:10:00Z step 6"),
-                time.map(|time| (format!("2026-03-04T{time}"), Clock::Collector))
-            );
-        }
-    }
-
-    #[test]
-    fn a_time_that_a_message_mentions_says_nothing_of_the_clocks() {
-        let line = "2026-03-04T05:06:07Z step 5, to end at 2026-03-06 01:13:00";
-        assert_eq!(Clocks::of([line].into_iter()), None);
+    fn writers_in_several_zones_come_to_the_collector_s() {
+        let lines = [
+            "Mar  4 10:00:01 a job[1]: 2026-03-04 15:30:00 INFO step 1",
+            "Mar  4 10:07:00 a job[1]: 2026-03-04 15:31:00 INFO step 2, which was held back",
+            "Mar  4 10:08:00 a kernel: NVRM: Xid",
+            "Mar  4 10:09:00 a job[1]: KeyError: 1",
+            "Mar  4 10:10:00 a job[1]: [E304 15:40:00.1 Work.cpp:1] x",
+        ];
         assert_eq!(
-            read(Clocks::default(), line),
-            Some(("2026-03-04T05:06:07".into(), Clock::Collector))
+            times(&lines),
+            ["10:00:00", "10:01:00", "10:08:00", "10:09:00", "10:10:00"]
+        );
+    }
+
+    #[test]
+    fn the_moment_at_which_a_finished_log_was_printed_is_left_out() {
+        let lines = [
+            "2026-03-04T09:00:00Z Run the job",
+            "2026-03-04T11:13:00Z 2026-03-04 09:01:00 INFO step 1",
+            "2026-03-04T11:13:00Z 2026-03-04 10:01:00 INFO step 2",
+            "2026-03-04T11:13:01Z KeyError: 1",
+        ];
+        assert_eq!(times(&lines), ["09:00:00", "09:01:00", "10:01:00", "none"]);
+        assert_eq!(times(&lines[2..]), ["10:01:00", "none"]);
+    }
+
+    #[test]
+    fn another_time_on_a_line_changes_none() {
+        for words in [
+            "[2026-02-11 08:13:44] restored",
+            "[2026-03-04 09:30:00] x",
+            "[ETA 2026-03-06 01:13:00] step 5",
+            "to end at 2026-03-04 12:00:00",
+        ] {
+            let lines = [
+                &format!("2026-03-04T10:00:00Z {words}"),
+                "2026-03-04T10:30:00Z step 6",
+            ];
+            assert_eq!(times(&lines)[1], "10:30:00");
+        }
+        assert_eq!(
+            times(&[
+                "2026-03-04T10:00:00Z [ETA 2026-03-06 01:13:00] step 5",
+                "2026-03-04T10:30:00Z x"
+            ])[0],
+            "10:00:00"
         );
     }
 }

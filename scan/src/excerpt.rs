@@ -66,8 +66,8 @@ impl Excerpt {
         }
     }
 
-    /// How the times of its collector stand to the job's, where its lines show that.
-    pub fn clocks(&self) -> Option<Clocks> {
+    /// How the times of its collector stand to the job's.
+    pub fn clocks(&self) -> Clocks {
         Clocks::of(self.lines.iter().map(|line| &*line.text))
     }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use triage_parser::{
     Time,
-    clocks::Clocks,
+    clocks::innermost_time,
     progress::{Progress, Style},
     step_time::stated_seconds,
 };
@@ -61,7 +61,7 @@ impl StepLine {
             line,
             series: progress.series,
             step: progress.count?,
-            time: Clocks::default().time_on(text).map(|(time, _)| time),
+            time: innermost_time(text),
             stated: stated_seconds(text),
         })
     }

@@ -1,7 +1,7 @@
 //! Shares the chunks of one stream among threads.
 //!
 //! To learn a log's lines costs a thread more than to read many chunks of them. So threads join one at a time, each
-//! with what the one that called it has learned.
+//! with the tools that an earlier file left, or else with what the one that called it has learned.
 
 use std::{
     io::Read,

@@ -72,7 +72,7 @@ fn behind_the_prefixes_of_collectors() {
 }
 
 #[test]
-fn a_collector_in_another_time_zone_changes_no_time() {
+fn a_collector_in_another_time_zone_changes_no_silence() {
     let timeline = |collector: fn(u32) -> String| {
         let step = |minute| {
             format!("2026-05-12 18:{minute}:00,114 - root - INFO - Step: {minute} | Loss: 6.0")
@@ -85,11 +85,52 @@ fn a_collector_in_another_time_zone_changes_no_time() {
     };
     let bare = timeline(|_| String::new());
     assert_eq!(bare["silent_seconds"], 16 * 60);
-    assert_eq!(
-        timeline(|minute| format!("2026-05-12T10:{minute}:01.5Z stderr F ")),
-        bare
-    );
+    let live = timeline(|minute| format!("2026-05-12T10:{minute}:01.5Z stderr F "));
+    assert_eq!(live["silent_seconds"], 16 * 60);
+    assert_eq!(live["failed_at"], "2026-05-12T10:45:00");
     assert_eq!(timeline(|_| "2026-05-14T03:07:00.1234567Z ".into()), bare);
+}
+
+#[test]
+fn a_time_limit_is_no_hang_where_the_host_s_zone_is_not_the_job_s() {
+    let step = |minute| {
+        format!(
+            "2026-03-04T15:{}:00+05:30 2026-03-04 10:{minute}:00,114 - root - INFO - Step: {minute} | Loss: 6.0\n",
+            minute + 30
+        )
+    };
+    let log = (10..29).map(step).collect::<String>()
+        + "2026-03-04T15:59:00+05:30 slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-03-04T15:59:00 DUE TO TIME LIMIT ***\n";
+    let report = report_on(&vec![("job.log".into(), log.into())]);
+    assert_eq!(report["verdict"]["cause"], "job.time-limit");
+    assert_eq!(report["timeline"]["silent_seconds"], 60);
+}
+
+#[test]
+fn a_journal_s_xid_explains_a_job_in_another_zone() {
+    let log = "Mar 04 10:31:00 gpu-1 kernel: NVRM: Xid (PCI:0000:3b:00): 79, pid=1234, name=python, GPU has fallen off the bus.\n\
+        Mar 04 10:41:00 gpu-1 train.sh[42]: [rank0]:[E304 18:41:00.1 ProcessGroupNCCL.cpp:632] [Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE, NumelIn=4, NumelOut=4, Timeout(ms)=600000) ran for 600001 milliseconds before timing out.\n";
+    let report = report_on(&vec![("journal.log".into(), log.into())]);
+    assert_eq!(report["verdict"]["cause"], "gpu.hardware");
+}
+
+#[test]
+fn an_old_xid_stays_old_when_a_ci_step_prints_the_logs() {
+    let stamped = |line: &str| format!("2026-03-04T10:17:00.1234567Z {line}\n");
+    let timeout = stamped(
+        "[rank0]:[E304 10:10:00.1 ProcessGroupNCCL.cpp:632] [Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE, NumelIn=4, NumelOut=4, Timeout(ms)=600000) ran for 600001 milliseconds before timing out.",
+    );
+    let xid = "NVRM: Xid (PCI:0000:18:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.";
+    let dated = format!("2026-01-10T03:00:00,123456+00:00 {xid}\n");
+    let printed =
+        stamped(&format!("[ 8123.456789] {xid}")) + &stamped("[9100200.100000] eth0: renamed");
+    for dmesg in [dated, printed.replace("T10:17", "T10:11"), printed] {
+        let files = vec![
+            ("a.log".into(), timeout.clone().into()),
+            ("a.dmesg".into(), dmesg.into()),
+        ];
+        assert_eq!(report_on(&files)["verdict"]["cause"], "collective.timeout");
+    }
 }
 
 #[test]

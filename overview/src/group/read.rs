@@ -133,7 +133,7 @@ impl Reader<'_> {
                     .any(|group| group.name == "0" && !group.members.is_empty());
             }
         }
-        self.clocks = excerpt.clocks().unwrap_or_default();
+        self.clocks = excerpt.clocks();
         let mut shows_a_job = false;
         for message in excerpt.lines.iter().flat_map(|line| messages(&line.text)) {
             shows_a_job |= self.read(&message);

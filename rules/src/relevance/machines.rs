@@ -25,7 +25,11 @@ fn may_be_a_rank(program: &str) -> bool {
 /// since boot, goes on for days after it.
 fn is_long_past(job: &Job, entry: &Entry, of_job: Option<Time>) -> bool {
     if let Some((own, of_job)) = entry.stamp.zip(of_job) {
-        return of_job.seconds_after(own) > DAY;
+        let is_old = of_job.seconds_after(own) > DAY;
+        // A collector stamps the output of `dmesg` when that is run.
+        if is_old || entry.time().is_some() {
+            return is_old;
+        }
     }
     let last = job.files[entry.file()]
         .lines
@@ -52,7 +56,10 @@ pub(super) fn find_unrelated(job: &Job, ended_badly: bool, errors: &mut [Error])
             .filter(|(entry, relevance)| !entry.is(Fact::Kernel) && relevance.counts())
     };
     let failed = ended_badly || job_errors().any(|(entry, _)| proves_failure(entry));
-    let failed_at = job_errors().filter_map(|(entry, _)| entry.time()).min();
+    let timed = job_errors()
+        .map(|(entry, _)| *entry)
+        .filter(|entry| entry.time().is_some());
+    let first_error = timed.min_by_key(|entry| entry.time());
     let timeouts = own().filter_map(|entry| match entry.watchdog()?.event {
         Event::TimedOut(work) => work.timeout_ms,
         _ => None,
@@ -69,7 +76,14 @@ pub(super) fn find_unrelated(job: &Job, ended_badly: bool, errors: &mut [Error])
         let elsewhere = every_rank_is_placed
             && entry.who().host.is_some()
             && !hosts.contains(&entry.who().host);
-        let in_time = match (entry.time(), failed_at, job.started) {
+        // In one journal, both are on the journal's clock, whatever zone the job is in.
+        let is_in_one_file = first_error.is_some_and(|error| error.file() == entry.file());
+        let time_of = |it: &Entry| {
+            it.time()
+                .and_then(|own| if is_in_one_file { it.stamp } else { Some(own) })
+        };
+        let failed_at = first_error.and_then(time_of);
+        let in_time = match (time_of(entry), failed_at, job.started) {
             (Some(time), Some(failure), _) => Some(window.contains(&time.seconds_after(failure))),
             (Some(time), None, Some(start)) if start.seconds_after(time) > DAY => Some(false),
             _ => is_long_past(job, entry, failed_at.or(job.started)).then_some(false),

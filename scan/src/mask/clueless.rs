@@ -13,6 +13,7 @@ use crate::{
 const MAX_TEMPLATES: usize = 1 << 13;
 
 /// What stands before the digits of a clue that has some. A template cannot tell whether they are the right ones.
+/// Such clues are the starts of tokens, which count only in their own case.
 static STEMS: LazyLock<Vec<&str>> = LazyLock::new(|| {
     let stem =
         |(_, word): (_, &'static str)| Some(word.split_once(|c: char| c.is_ascii_digit())?.0);
@@ -48,10 +49,18 @@ mod tests {
     use proptest::{collection::vec, prelude::*, sample::select};
 
     use super::*;
+    use crate::mask::Clue;
 
     const PIECES: &[&str] = &[
         "step ", "ya", "wandb_v", "1", "2", "9", "29.", "28.", "1_", "key", "\n", "\r",
     ];
+
+    #[test]
+    fn only_the_starts_of_tokens_have_digits() {
+        let mut with_digits =
+            clues().filter(|(_, word)| word.contains(|c: char| c.is_ascii_digit()));
+        assert!(with_digits.all(|(clue, _)| matches!(clue, Clue::Prefix)));
+    }
 
     proptest! {
         #[test]

@@ -1,5 +1,5 @@
-//! What is kept of one line. Warnings, frames and source lines come again letter for letter, so the answer is
-//! remembered. Once the first lines of their kinds are kept, such lines are only counted.
+//! What is kept of one line. Warnings, frames and source lines come again, but for a collector's time, so the answer
+//! is remembered. Once the first lines of their kinds are kept, such lines are only counted.
 
 mod take;
 
