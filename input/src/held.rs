@@ -6,7 +6,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use triage_parser::{Shape, messages, nccl::Event};
+use triage_parser::{Shape, Time, messages, nccl::Event};
 use triage_scan::Excerpt;
 
 /// How many bytes of excerpts stay as they are.
@@ -26,6 +26,8 @@ pub struct Held {
     /// The digest that held it, and whether the user named that.
     pub(crate) digest: Option<(String, bool)>,
     pub(crate) file: Option<PathBuf>,
+    /// That of its [`Excerpt::clocks`], which other files of the input may share.
+    pub poured_at: Option<Time>,
 }
 
 /// The memory for excerpts that are not packed.
@@ -80,6 +82,7 @@ impl Budget {
         }
         let json = serde_json::to_vec(&excerpt).expect("an excerpt is valid JSON");
         let packed = zstd::bulk::compress(&json, 1).expect("memory can be written");
+        let poured_at = excerpt.clocks().poured_at;
         let outside = Excerpt {
             path: excerpt.path,
             problem: excerpt.problem,
@@ -89,6 +92,7 @@ impl Budget {
         };
         Held {
             packed: Some(packed.as_slice().into()),
+            poured_at,
             ..outside.into()
         }
     }
@@ -115,6 +119,7 @@ fn first_communicators_size(excerpt: &Excerpt) -> Option<u32> {
 impl From<Excerpt> for Held {
     fn from(excerpt: Excerpt) -> Self {
         Self {
+            poured_at: excerpt.clocks().poured_at,
             excerpt,
             packed: None,
             digest: None,

@@ -61,13 +61,16 @@ struct Reader<'a> {
 
 /// By file, then by line.
 pub(crate) fn all<'a>(corpus: &'a Corpus, files: &[&'a Excerpt]) -> Vec<Entry<'a>> {
-    let mut clocks: Vec<_> = files.par_iter().map(|file| file.clocks()).collect();
-    // Logs that were printed together show it only where a logger gave times.
+    let clocks: Vec<_> = files.par_iter().map(|file| file.clocks()).collect();
     let poured_at = clocks.iter().find_map(|it| it.poured_at);
-    clocks
-        .iter_mut()
-        .for_each(|it| it.poured_at = it.poured_at.or(poured_at));
-    let entries = |file: usize| entries(corpus, file, files[file], clocks[file]);
+    let entries = |file: usize| {
+        entries(
+            corpus,
+            file,
+            files[file],
+            clocks[file].or_poured_at(poured_at),
+        )
+    };
     if files.len() == 1 {
         return entries(0);
     }

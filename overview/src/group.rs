@@ -209,9 +209,10 @@ impl Split {
         // Where the scheduler's ids settle everything, no line needs a closer look.
         let is_settled = pieces.len() == 1 || pieces.iter().all(|piece| piece.job_id.is_some());
         if !is_settled {
-            pieces
-                .par_iter_mut()
-                .for_each(|piece| piece.outline = read::outline(corpus, files, &piece.files));
+            let poured_at = files.iter().find_map(|file| file.poured_at);
+            pieces.par_iter_mut().for_each(|piece| {
+                piece.outline = read::outline(corpus, files, &piece.files, poured_at)
+            });
         }
         let sorted = if pieces.len() > 1 {
             let (jobs, side) = pieces.iter().cloned().partition(Piece::shows_a_job);

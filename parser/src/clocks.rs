@@ -71,6 +71,14 @@ impl Clocks {
         }
     }
 
+    /// Logs that were printed together show that moment only where a logger gave times.
+    pub fn or_poured_at(self, moment: Option<Time>) -> Self {
+        Self {
+            poured_at: self.poured_at.or(moment),
+            ..self
+        }
+    }
+
     /// When a message was written, in the collector's zone if it has one.
     pub fn time_of(self, message: &Message) -> Option<(Time, Clock)> {
         let line = message.text;

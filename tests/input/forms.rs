@@ -107,6 +107,36 @@ fn a_time_limit_is_no_hang_where_the_host_s_zone_is_not_the_job_s() {
 }
 
 #[test]
+fn logs_that_were_printed_together_stay_one_job() {
+    let logs = [
+        (
+            "slurm-5208.out",
+            "START TIME: Tue May 12 10:00:04 UTC 2026\nslurmstepd: error: *** JOB 5208 ON a CANCELLED AT 2026-05-12T10:16:11 DUE TO TIME LIMIT ***",
+        ),
+        (
+            "train.log",
+            "2026-05-12 10:05:00,114 - root - INFO - Step: 100 | Loss: 6.0\n2026-05-12 10:15:00,114 - root - INFO - Step: 200 | Loss: 5.8",
+        ),
+    ];
+    let report_behind = |front: &str| {
+        let stamped = |log: &str| {
+            log.lines()
+                .map(|line| format!("{front}{line}\n"))
+                .collect::<String>()
+        };
+        let files = logs
+            .map(|(name, log)| (name.into(), stamped(log).into()))
+            .to_vec();
+        let report = report([saved(&files).path()]);
+        (report["overview"].clone(), report["timeline"].clone())
+    };
+    assert_eq!(
+        report_behind("2026-05-20T03:07:00.1234567Z "),
+        report_behind("")
+    );
+}
+
+#[test]
 fn a_journal_s_xid_explains_a_job_in_another_zone() {
     let log = "Mar 04 10:31:00 gpu-1 kernel: NVRM: Xid (PCI:0000:3b:00): 79, pid=1234, name=python, GPU has fallen off the bus.\n\
         Mar 04 10:41:00 gpu-1 train.sh[42]: [rank0]:[E304 18:41:00.1 ProcessGroupNCCL.cpp:632] [Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE, NumelIn=4, NumelOut=4, Timeout(ms)=600000) ran for 600001 milliseconds before timing out.\n";

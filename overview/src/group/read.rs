@@ -59,8 +59,13 @@ const NOT_LOGS: &[&str] = &[
     "csv", "ipynb", "md", "py", "sbatch", "sh", "slurm", "toml", "yaml", "yml",
 ];
 
-/// The outline of the `chosen` files together.
-pub(super) fn outline(corpus: &Corpus, files: &[Held], chosen: &[usize]) -> Outline {
+/// The outline of the `chosen` files together. Any of them may have been printed at `poured_at`.
+pub(super) fn outline(
+    corpus: &Corpus,
+    files: &[Held],
+    chosen: &[usize],
+    poured_at: Option<Time>,
+) -> Outline {
     let read = |batch: &[usize]| {
         let mut reader = Reader {
             corpus,
@@ -72,7 +77,7 @@ pub(super) fn outline(corpus: &Corpus, files: &[Held], chosen: &[usize]) -> Outl
         };
         batch
             .iter()
-            .for_each(|file| reader.read_file(&files[*file].open()));
+            .for_each(|file| reader.read_file(&files[*file].open(), poured_at));
         reader.finish()
     };
     let join = |mut first: Outline, second: Outline| {
@@ -99,7 +104,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn read_file(&mut self, excerpt: &Excerpt) {
+    fn read_file(&mut self, excerpt: &Excerpt, poured_at: Option<Time>) {
         let name = &excerpt.path[names::folder_of(&excerpt.path).len()..];
         let words = || name.split(|c: char| !c.is_ascii_alphabetic());
         let is_tools = words().any(|word| TOOLS.contains(&word));
@@ -133,7 +138,7 @@ impl Reader<'_> {
                     .any(|group| group.name == "0" && !group.members.is_empty());
             }
         }
-        self.clocks = excerpt.clocks();
+        self.clocks = excerpt.clocks().or_poured_at(poured_at);
         let mut shows_a_job = false;
         for message in excerpt.lines.iter().flat_map(|line| messages(&line.text)) {
             shows_a_job |= self.read(&message);
