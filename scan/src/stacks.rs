@@ -1,6 +1,7 @@
 //! The stack dumps in one file: the last of each process, with equal stacks stored once.
 
 pub(crate) mod assemble;
+pub(crate) mod said;
 
 use std::{borrow::Cow, sync::Arc};
 

@@ -19,7 +19,10 @@ use super::{Sifter, clean, last_drawn, lines, margin::Margin};
 use crate::{
     Scanner, StackDump, Stacks,
     fingerprint::hash,
-    stacks::assemble::{MAX_GAP, Said, StackLine},
+    stacks::{
+        assemble::{MAX_GAP, StackLine},
+        said::Said,
+    },
 };
 
 /// How far `py-spy dump --locals` indents a variable.
@@ -99,9 +102,9 @@ fn said_in(
         if scanner.tuned && !has_a_clue {
             return None;
         }
-        let (writer, body) = stack_line(&text, is_in_reach)?;
+        let (writer, line) = stack_line(&text, is_in_reach)?;
         is_in_reach = true;
-        Some(Arc::new(Said::new(writer, text.into(), body)))
+        Some(Arc::new(Said::new(writer, &text, line)))
     };
     lines(&margin.unwrapped(raw)).filter_map(said).collect()
 }
@@ -128,18 +131,19 @@ pub(crate) fn is_outside(stacks: &Stacks) -> impl Fn(&(u64, crate::Line)) -> boo
     }
 }
 
-/// The line's writer and where its prefixes end, if it belongs to a dump.
-fn stack_line(text: &str, is_in_reach: bool) -> Option<(u64, usize)> {
+/// The line's writer and what it says, if it belongs to a dump.
+fn stack_line(text: &str, is_in_reach: bool) -> Option<(u64, Line<'_>)> {
     let mut prefix = Prefix::default();
     let body = match prefix.read(text) {
         // gdb's remarks in brackets read as a prefix.
         "" => text,
         body => body,
     };
-    let belongs = if is_in_reach {
-        Line::parse(body).is_some() || text.contains(VARIABLE) && body.contains(": ")
+    let line = if is_in_reach {
+        let is_variable = || text.contains(VARIABLE) && body.contains(": ");
+        Line::parse(body).or_else(|| is_variable().then_some(Line::Filler))?
     } else {
-        Line::heading(body).is_some_and(|line| line.opens())
+        Line::heading(body).filter(Line::opens)?
     };
     let Prefix {
         host,
@@ -150,6 +154,5 @@ fn stack_line(text: &str, is_in_reach: bool) -> Option<(u64, usize)> {
         task,
         ..
     } = prefix;
-    let writer = || hash((host, source, pid, rank, local_rank, task));
-    belongs.then(|| (writer(), text.len() - body.len()))
+    Some((hash((host, source, pid, rank, local_rank, task)), line))
 }

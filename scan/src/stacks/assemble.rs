@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use triage_parser::stack::{Frame, Line as Piece, Thread as Heading};
+use triage_parser::stack::{Frame, Thread as Heading};
 
-use super::{MAX_FRAMES, ProcessKey, StackDump, Stacks, Store, Thread, shared};
+use super::{
+    MAX_FRAMES, ProcessKey, StackDump, Stacks, Store, Thread,
+    said::{Piece, Said},
+};
 use crate::Line;
 
 /// So many other lines may stand between two lines of dumps.
@@ -19,32 +22,6 @@ pub(crate) struct StackLine {
     pub number: u64,
     pub offset: u64,
     pub said: Arc<Said>,
-}
-
-/// All of such a line but its place.
-pub(crate) struct Said {
-    /// Equal for lines with the same labels.
-    writer: u64,
-    text: Box<str>,
-    /// Where the prefixes end.
-    body: usize,
-    /// Most lines are frames, which are parsed here once for all their like.
-    frame: Option<Arc<Frame>>,
-}
-
-impl Said {
-    pub(crate) fn new(writer: u64, text: Box<str>, body: usize) -> Self {
-        let frame = match Piece::parse(&text[body..]) {
-            Some(Piece::Frame(frame)) => Some(shared(frame)),
-            _ => None,
-        };
-        Self {
-            writer,
-            text,
-            body,
-            frame,
-        }
-    }
 }
 
 /// A dump that more lines may belong to.
@@ -70,16 +47,12 @@ pub(crate) struct Assembler {
 impl Assembler {
     pub(crate) fn push(&mut self, line: &StackLine) {
         let said = &*line.said;
-        let piece = match said.frame {
-            Some(_) => Piece::Filler,
-            None => Piece::parse(&said.text[said.body..]).unwrap_or(Piece::Filler),
-        };
         if self
             .last_line
             .is_none_or(|last| line.number > last + MAX_GAP)
         {
             self.close_all();
-            if !piece.opens() {
+            if !said.opens {
                 return;
             }
         }
@@ -87,18 +60,15 @@ impl Assembler {
         if self
             .open
             .get(&said.writer)
-            .is_some_and(|open| open.ends_before(&piece))
+            .is_some_and(|open| open.ends_before(&said.piece))
         {
             self.close(said.writer);
         }
-        if piece.opens() {
+        if said.opens {
             self.open.entry(said.writer).or_default();
         }
         if let Some(open) = self.open.get_mut(&said.writer) {
-            match &said.frame {
-                Some(frame) => open.add_frame(frame.clone(), line),
-                None => open.add(piece, line),
-            }
+            open.add(line);
         }
     }
 
@@ -174,12 +144,12 @@ impl Open {
         let last = self.threads.last();
         let is_past_main = last.is_some_and(|last| self.is_main(last));
         match piece {
-            Piece::Process(_) | Piece::Watch(_) | Piece::Crash => true,
+            Piece::Process(_) | Piece::Watch { .. } | Piece::Crash => true,
             Piece::Thread(Heading::PySpy { main, .. }) => {
                 *main && self.threads.iter().any(|thread| self.is_main(thread))
             }
             Piece::Thread(_) => is_past_main || matches!(last, Some((Heading::PySpy { .. }, _))),
-            Piece::Numbered(0, _) => last.is_some_and(|(_, thread)| !thread.frames.is_empty()),
+            Piece::Frame(Some(0), _) => last.is_some_and(|(_, thread)| !thread.frames.is_empty()),
             Piece::Torn => is_past_main && self.is_faulthandlers(),
             _ => false,
         }
@@ -189,26 +159,25 @@ impl Open {
         matches!(self.threads.last(), Some((Heading::Faulthandler(_), _)))
     }
 
-    fn add(&mut self, piece: Piece, line: &StackLine) {
-        match piece {
+    fn add(&mut self, line: &StackLine) {
+        match line.said.piece {
             Piece::Process(pid) => self.name(Some(pid), line),
-            Piece::Watch(watch) => {
-                self.name(Some(watch.pid), line);
-                (self.dump.parent, self.is_watched) = (watch.parent, true);
+            Piece::Watch { pid, parent } => {
+                self.name(Some(pid), line);
+                (self.dump.parent, self.is_watched) = (parent, true);
             }
             Piece::Parent(pid) => self.dump.parent = Some(pid),
             Piece::Detached(pid) => self.dump.pid = Some(pid),
             Piece::Crash => self.is_spoilt = true,
             Piece::Torn => self.is_spoilt |= self.is_faulthandlers(),
             Piece::Thread(heading) => self.start_thread(heading, line),
-            Piece::Numbered(depth, frame) => {
+            Piece::Frame(depth, ref frame) => {
                 // A plain `bt` has no heading.
-                if depth == 0 && self.threads.is_empty() {
+                if depth == Some(0) && self.threads.is_empty() {
                     self.start_thread(Heading::Gdb { id: 0, main: true }, line);
                 }
-                self.add_frame(shared(frame), line);
+                self.add_frame(frame.clone(), line);
             }
-            Piece::Frame(frame) => self.add_frame(shared(frame), line),
             Piece::Filler => {}
         }
     }
