@@ -195,6 +195,12 @@ mod tests {
     }
 
     #[test]
+    fn markers_that_overlap_are_of_one_message() {
+        let line = "a:1:1 [0] net_ib.cc:93 NCCL WARNCCL WARN NET/IB : Got async event";
+        assert!(messages(line).map(|message| message.text).eq([line]));
+    }
+
+    #[test]
     fn a_logged_error_text_is_mild() {
         let mild = |line| messages(line).next().unwrap().is_mild();
         assert!(mild(

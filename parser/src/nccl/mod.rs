@@ -137,7 +137,11 @@ impl<'a> Line<'a> {
 pub(crate) fn glued_start(text: &str) -> Option<usize> {
     let mut from = 0;
     for (at, level, end) in markers(text) {
-        let (start, writer, _) = header(&text[from..at], level);
+        // In `WARNCCL`, one letter ends a level and starts a marker.
+        let Some(before) = text.get(from..at) else {
+            continue;
+        };
+        let (start, writer, _) = header(before, level);
         if from > 0 || start > 0 && writer.pid.is_some() {
             return Some(from + start);
         }
