@@ -23,6 +23,16 @@ fn tuned_and_general(chunk_size: usize) -> [Scanner<'static>; 2] {
     })
 }
 
+fn both_ways_agree(log: &[u8], pairs: [&[Scanner; 2]; 2]) -> Result<(), TestCaseError> {
+    for scanners in pairs {
+        let [tuned, general] = scanners
+            .each_ref()
+            .map(|scanner| scanner.scan_text(String::new(), log));
+        prop_assert_eq!(tuned, general, "{}", log.escape_ascii());
+    }
+    Ok(())
+}
+
 const CALL: &str = "AllReduce: opCount 1f sendbuff 0x7f3a0 recvbuff (nil) count 64 datatype 9 op 0 root 0 comm 0xa \
                     [nranks=8] stream 0x55d0";
 const FRONTS: &[&str] = &[
@@ -165,10 +175,7 @@ proptest! {
     fn the_tuned_path_agrees_with_the_grammar(lines in vec(line(), 1..12), repeats in 1..7usize) {
         // The tuned path reads whole blocks, so it leaves the last bytes of a chunk to the grammar.
         let log = [lines.concat().repeat(repeats), vec![b'\n'; 16]].concat();
-        for scanners in [&SCANNERS, &IN_CHUNKS] {
-            let [tuned, general] = scanners.each_ref().map(|scanner| scanner.scan_text(String::new(), log.as_slice()));
-            prop_assert_eq!(tuned, general, "{}", log.escape_ascii());
-        }
+        both_ways_agree(&log, [&SCANNERS, &IN_CHUNKS])?;
     }
 
     #[test]
@@ -214,10 +221,7 @@ proptest! {
         };
         let again = lines.split_inclusive(|byte| *byte == b'\n').cycle().take(250);
         let log: Vec<u8> = again.enumerate().flat_map(stamp).chain([b'\n'; 16]).collect();
-        for scanners in [&IN_CHUNKS, &IN_LONGER_CHUNKS] {
-            let [tuned, general] = scanners.each_ref().map(|scanner| scanner.scan_text(String::new(), log.as_slice()));
-            prop_assert_eq!(tuned, general, "{}", log.escape_ascii());
-        }
+        both_ways_agree(&log, [&IN_CHUNKS, &IN_LONGER_CHUNKS])?;
     }
 }
 
@@ -290,10 +294,7 @@ proptest! {
             filled.chain([b'\n']).collect::<Vec<_>>()
         };
         let log: Vec<u8> = lines.iter().flat_map(fill).collect();
-        for scanners in [&SCANNERS, &IN_CHUNKS] {
-            let [tuned, general] = scanners.each_ref().map(|scanner| scanner.scan_text(String::new(), log.as_slice()));
-            prop_assert_eq!(tuned, general, "{}", log.escape_ascii());
-        }
+        both_ways_agree(&log, [&SCANNERS, &IN_CHUNKS])?;
     }
 }
 
