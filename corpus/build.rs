@@ -6,7 +6,7 @@ mod fixed_text;
 use std::{collections::BTreeSet, env, error::Error, fmt::Write, fs, path::Path};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (root, out) = (env::var("CARGO_MANIFEST_DIR")?, env::var("OUT_DIR")?);
+    let out = env::var("OUT_DIR")?;
     let (mut files, mut patterns) = (String::new(), BTreeSet::new());
     let (mut raised, mut tables) = (BTreeSet::new(), Vec::new());
     for folder in ["causes", "rules"] {
@@ -19,11 +19,9 @@ fn main() -> Result<(), Box<dyn Error>> {
             path.extension()
                 .is_some_and(|extension| extension == "toml")
         }) {
-            write!(
-                files,
-                "({path:?}, include_str!({:?})),",
-                Path::new(&root).join(path)
-            )?;
+            // Cargo does not run this again when the checkout has moved.
+            let whole = format!(r#"concat!(env!("CARGO_MANIFEST_DIR"), "/", {path:?})"#);
+            write!(files, "({path:?}, include_str!({whole})),")?;
             let table: toml::Table = fs::read_to_string(path)?
                 .parse()
                 .unwrap_or_else(|error| panic!("{}: {error}", path.display()));
