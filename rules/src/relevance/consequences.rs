@@ -4,8 +4,10 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use triage_corpus::{Confidence, Fact, Role, Trait};
 use triage_job::{Content, Entry, Exception, Fate, Job, ProcessId, Stream};
-use triage_parser::clocks::{CLOCK_ERROR, HALF_HOUR};
-use triage_parser::python;
+use triage_parser::{
+    clocks::{CLOCK_ERROR, HALF_HOUR},
+    python,
+};
 
 use crate::errors::{
     CauseTimes, Error, LINES_OF_A_CLEAN_UP, Relevance, is_a_victims, is_final, is_machine_fault,
