@@ -3,13 +3,13 @@
 use itertools::Itertools;
 use nom::{
     bytes::complete::tag,
-    character::complete::{digit1, space0, space1, u64},
+    character::complete::{digit1, space0, u64},
     combinator::{opt, rest},
     number::complete::double,
     sequence::preceded,
 };
 
-use crate::grammar::{after, field, host_name, rank, start, word};
+use crate::grammar::{after, field, host_name, padding, rank, start, word};
 
 /// Every line that [`Line::parse`] takes holds one of these, or of [`ROW_ANCHORS`].
 pub const ANCHORS: &[&str] = &[
@@ -106,18 +106,18 @@ fn is_bandwidth(value: f64) -> bool {
 }
 
 fn device(comment: &str) -> Option<Line<'_>> {
-    let group = opt((tag("Group"), space1, digit1, space1));
+    let group = opt((tag("Group"), padding, digit1, padding));
     let before_host = (
-        space1,
+        padding,
         group,
         tag("Pid"),
-        space1,
+        padding,
         digit1,
         tag(" on"),
-        space1,
+        padding,
     );
     let fields = (
-        preceded((tag("Rank"), space1), rank),
+        preceded((tag("Rank"), padding), rank),
         preceded(before_host, host_name),
         rest,
     );
@@ -134,8 +134,7 @@ fn columns(body: &str) -> Option<(u64, &str)> {
         ];
         kinds.iter().any(|kind| name.starts_with(kind))
     };
-    let front = (u64, space1, u64, space1, word, rest);
-    let (bytes, .., datatype, columns) = start(body, front)?;
+    let (bytes, .., datatype, columns) = start(body, (u64, padding, u64, padding, word, rest))?;
     is_type(&datatype).then_some((bytes, columns))
 }
 

@@ -60,7 +60,14 @@ fn split_while(input: &str, belongs: impl Fn(u8) -> bool) -> Result<(&str, &str)
 }
 
 pub fn word(input: &str) -> Parsed<'_, &str> {
-    take_while1(|c: char| c.is_ascii_alphanumeric() || c == '_').parse(input)
+    let (word, rest) = split_while(input, |byte| byte.is_ascii_alphanumeric() || byte == b'_')?;
+    Ok((rest, word))
+}
+
+/// The spaces between columns. They are most of a table, and the library would decode each as a character.
+pub fn padding(input: &str) -> Parsed<'_, &str> {
+    let (spaces, rest) = split_while(input, |byte| matches!(byte, b' ' | b'\t'))?;
+    Ok((rest, spaces))
 }
 
 pub fn host_name(input: &str) -> Parsed<'_, &str> {

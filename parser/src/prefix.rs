@@ -134,16 +134,20 @@ impl<'a> Prefix<'a> {
     }
 }
 
+/// Only those are tried that can start as `input` does.
 fn any_tag(input: &str) -> Parsed<'_, Tag<'_>> {
     match input.as_bytes().first() {
+        Some(b'[') if input[1..].starts_with(|c: char| c.is_ascii_digit()) => {
+            alt((mpi, own_time, servers::sglang, servers::ucx, bracketed)).parse(input)
+        }
         Some(b'[') => alt((
             torch_rank,
-            mpi,
             tee,
             native,
             pod,
             own_time,
-            servers::bracketed,
+            servers::tensorrt_llm,
+            servers::ucx,
             bracketed,
         ))
         .parse(input),
@@ -158,6 +162,10 @@ fn any_tag(input: &str) -> Parsed<'_, Tag<'_>> {
         {
             compose(input)
         }
+        Some(b'0'..=b'9') => {
+            alt((srun, iso_time, collector_time, stream, compose, pdsh)).parse(input)
+        }
+        Some(b's') if input.starts_with("std") => alt((stream, compose, pdsh)).parse(input),
         // Only a host's name starts like most of NCCL's lines and most prose.
         Some(_) if starts_with_a_word(input) => match host_name(input)?.0.as_bytes() {
             [b':', b' ', ..] | [b':'] => pdsh(input),
@@ -173,7 +181,6 @@ fn any_tag(input: &str) -> Parsed<'_, Tag<'_>> {
             servers::vllm,
             servers::dynamo,
             servers::verl,
-            stream,
             test_runner,
             compose,
             pdsh,
@@ -182,13 +189,12 @@ fn any_tag(input: &str) -> Parsed<'_, Tag<'_>> {
     }
 }
 
-/// Other than a stream's, a month's or a day's name.
+/// Other than a month's or a day's name.
 fn starts_with_a_word(input: &str) -> bool {
     matches!(
         input.as_bytes(),
         [b'a'..=b'z', ..] | [b'A'..=b'Z', b'a'..=b'z', ..]
-    ) && !input.starts_with("std")
-        && input.as_bytes().get(3) != Some(&b' ')
+    ) && input.as_bytes().get(3) != Some(&b' ')
 }
 
 fn torch_rank(input: &str) -> Parsed<'_, Tag<'_>> {
@@ -268,9 +274,8 @@ fn pod(input: &str) -> Parsed<'_, Tag<'_>> {
 
 /// NCCL's and Python's `[2025-03-04 05:06:07]`, and the `[Sun Apr 26 23:12:26 2026]` of `dmesg -T`.
 fn own_time(input: &str) -> Parsed<'_, Tag<'_>> {
-    let spaced = preceded(peek((take(10usize), char(' '))), time::iso);
     let dmesg = preceded((alpha1, char(' ')), time::ctime);
-    delimited(char('['), alt((spaced, dmesg)), char(']'))
+    delimited(char('['), alt((time::spaced_iso, dmesg)), char(']'))
         .map(Tag::Time)
         .parse(input)
 }
@@ -323,16 +328,29 @@ fn srun(input: &str) -> Parsed<'_, Tag<'_>> {
         .parse(input)
 }
 
-/// `Apr 26 23:12:26 host unit[1]:`. Only the kernel's time is the writer's own, and only the system's messages are
-/// surely about that host: a launcher's unit relays the lines of all hosts, and a container has a name of its own.
+/// `Apr 26 23:12:26 host unit[1]:`.
 fn syslog(input: &str) -> Parsed<'_, Tag<'_>> {
-    let stamp = alt((time::syslog, terminated(time::iso, take_till(|c| c == ' '))));
-    let unit = terminated(host_name, (opt((char('['), digit1, char(']'))), label_end));
-    let (rest, (time, _, host, _, unit)) =
-        (stamp, char(' '), host_name, char(' '), unit).parse(input)?;
-    let has_pid = input[..input.len() - rest.len()].contains("]:");
+    let (rest, time) = time::syslog(input)?;
+    host_and_unit(rest, time, true)
+}
+
+/// A collector's time, which may be that of `journalctl -o short-iso`.
+fn iso_time(input: &str) -> Parsed<'_, Tag<'_>> {
+    let (rest, time) = time::iso(input)?;
+    let journal = preceded(take_till(|c| c == ' '), |rest| {
+        host_and_unit(rest, time, false)
+    });
+    alt((journal, value(Tag::Noise, opt(time::zone)))).parse(rest)
+}
+
+/// Only the kernel's time is the writer's own, and only the system's messages are surely about that host: a launcher's
+/// unit relays the lines of all hosts, and a container has a name of its own.
+fn host_and_unit(input: &str, time: Time, is_syslogs_time: bool) -> Parsed<'_, Tag<'_>> {
+    let pid = terminated(opt((char('['), digit1, char(']'))), label_end);
+    let (rest, (_, host, _, unit, pid)) =
+        (char(' '), host_name, char(' '), host_name, pid).parse(input)?;
     // Behind another time, two words may be the message itself.
-    if unit != "kernel" && !has_pid && time::syslog(input).is_err()
+    if unit != "kernel" && pid.is_none() && !is_syslogs_time
         || level(host).is_ok()
         || stream(host).is_ok()
     {
@@ -356,7 +374,6 @@ fn collector_time(input: &str) -> Parsed<'_, Tag<'_>> {
     value(
         Tag::Noise,
         alt((
-            value((), (time::iso, opt(time::zone))),
             value((), ctime),
             value((), (time::clock, alt((space1, eof)))),
         )),

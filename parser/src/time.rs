@@ -228,6 +228,14 @@ pub fn iso(input: &str) -> Parsed<'_, Time> {
         .parse(input)
 }
 
+/// `2025-03-04 05:06:07`, as loggers write it and collectors do not.
+pub(crate) fn spaced_iso(input: &str) -> Parsed<'_, Time> {
+    match input.as_bytes().get("2025-03-04".len()) {
+        Some(b' ') => iso(input),
+        _ => Err(nom::Err::Error(())),
+    }
+}
+
 /// `03/04/2025 05:06:07`, as the examples of Transformers log it.
 fn american(input: &str) -> Parsed<'_, Time> {
     (

@@ -71,11 +71,15 @@ const LEVELS: [(&str, Level); 6] = [
 
 /// Each `NCCL LEVEL` in `text`: where it starts, its level and where its message starts.
 pub(crate) fn markers(text: &str) -> impl Iterator<Item = (usize, Level, usize)> {
-    MARKER.find_iter(text.as_bytes()).filter_map(|at| {
+    let mut end = 0;
+    MARKER.find_iter(text.as_bytes()).filter_map(move |at| {
         let (name, level) = LEVELS
             .iter()
-            .find(|(name, _)| text[at + 5..].starts_with(name))?;
-        Some((at, *level, at + 5 + name.len()))
+            .find(|(name, _)| text[at + 5..].starts_with(name))
+            // In `WARNCCL`, one letter ends a level and starts a marker.
+            .filter(|_| at >= end)?;
+        end = at + 5 + name.len();
+        Some((at, *level, end))
     })
 }
 
@@ -137,11 +141,7 @@ impl<'a> Line<'a> {
 pub(crate) fn glued_start(text: &str) -> Option<usize> {
     let mut from = 0;
     for (at, level, end) in markers(text) {
-        // In `WARNCCL`, one letter ends a level and starts a marker.
-        let Some(before) = text.get(from..at) else {
-            continue;
-        };
-        let (start, writer, _) = header(before, level);
+        let (start, writer, _) = header(&text[from..at], level);
         if from > 0 || start > 0 && writer.pid.is_some() {
             return Some(from + start);
         }

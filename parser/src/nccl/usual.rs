@@ -6,16 +6,6 @@ use wide::u8x16;
 use super::{Call, Operation};
 use crate::{MAX_RANKS, grammar::DIGITS};
 
-const OPERATIONS: [(&[u8], Operation); 7] = [
-    (b"AllReduce: opCount ", Operation::AllReduce),
-    (b"AllGather: opCount ", Operation::AllGather),
-    (b"ReduceScatter: opCount ", Operation::ReduceScatter),
-    (b"Send: opCount ", Operation::PointToPoint),
-    (b"Recv: opCount ", Operation::PointToPoint),
-    (b"Broadcast: opCount ", Operation::Broadcast),
-    (b"Reduce: opCount ", Operation::Reduce),
-];
-
 /// What a COLL line in its usual spelling says.
 pub struct UsualCall {
     /// The operation and its arguments.
@@ -32,10 +22,9 @@ impl UsualCall {
     /// Reads the message at the start of `bytes`.
     #[inline]
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let (name, operation) = OPERATIONS
-            .into_iter()
-            .find(|(name, _)| bytes.starts_with(name))?;
-        let mut rest = Rest(&bytes[name.len()..]);
+        let mut rest = Rest(bytes);
+        let operation = rest.operation()?;
+        rest.after(b": opCount ")?;
         rest.skip_hex()?;
         rest.after(b" sendbuff ")?.buffer()?;
         rest.after(b" recvbuff ")?.buffer()?;
@@ -89,6 +78,21 @@ impl Rest<'_> {
             .filter(|(start, _)| *start == text)?
             .1;
         Some(self)
+    }
+
+    #[inline(always)]
+    fn operation(&mut self) -> Option<Operation> {
+        let (name, operation) = match self.0.first_chunk::<7>()? {
+            b"AllRedu" => (self.after(b"AllReduce"), Operation::AllReduce),
+            b"AllGath" => (self.after(b"AllGather"), Operation::AllGather),
+            b"ReduceS" => (self.after(b"ReduceScatter"), Operation::ReduceScatter),
+            b"Send: o" => (self.after(b"Send"), Operation::PointToPoint),
+            b"Recv: o" => (self.after(b"Recv"), Operation::PointToPoint),
+            b"Broadca" => (self.after(b"Broadcast"), Operation::Broadcast),
+            b"Reduce:" => (self.after(b"Reduce"), Operation::Reduce),
+            _ => return None,
+        };
+        name.and(Some(operation))
     }
 
     /// Sixteen digits cannot overflow. The next field refuses a seventeenth.

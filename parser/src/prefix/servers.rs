@@ -3,7 +3,7 @@
 use nom::{
     Parser,
     branch::alt,
-    bytes::complete::{tag, take, take_till, take_until, take_while1},
+    bytes::complete::{tag, take_till, take_until, take_while1},
     character::complete::{alpha1, char, digit1, one_of, space0, space1, u16, u32},
     combinator::{opt, peek, value, verify},
     multi::fold_many0,
@@ -131,11 +131,6 @@ pub(super) fn vllm(input: &str) -> Parsed<'_, Tag<'_>> {
     .parse(input)
 }
 
-/// Those that start with a square bracket.
-pub(super) fn bracketed(input: &str) -> Parsed<'_, Tag<'_>> {
-    alt((sglang, tensorrt_llm, ucx)).parse(input)
-}
-
 /// `[2026-03-04 05:06:07 DP1 PP0 TP3 EP3 PID77]`. Replicas share one process group, or each counts from 0.
 pub(super) fn sglang(input: &str) -> Parsed<'_, Tag<'_>> {
     let label = preceded(
@@ -154,10 +149,7 @@ pub(super) fn sglang(input: &str) -> Parsed<'_, Tag<'_>> {
         }
         (pid, stage, shard)
     };
-    let stamp = preceded(
-        peek((take(10usize), char(' '))),
-        terminated(time::iso, peek(char(' '))),
-    );
+    let stamp = terminated(time::spaced_iso, peek(char(' ')));
     delimited(
         char('['),
         (stamp, fold_many0(label, Default::default, note)),
@@ -180,7 +172,7 @@ pub(super) fn sglang(input: &str) -> Parsed<'_, Tag<'_>> {
 }
 
 /// `[TRT-LLM] [RANK 3] [W]`, whose rank is MPI's.
-fn tensorrt_llm(input: &str) -> Parsed<'_, Tag<'_>> {
+pub(super) fn tensorrt_llm(input: &str) -> Parsed<'_, Tag<'_>> {
     let mpi_rank = delimited(alt((tag("[RANK "), tag("[MPI_Rank "))), rank, tag("] "));
     let severity = delimited(char('['), one_of("FEWIVD"), char(']'));
     preceded(
@@ -219,7 +211,7 @@ pub(super) fn verl(input: &str) -> Parsed<'_, Tag<'_>> {
 }
 
 /// `[host:77  :0]  ib_md.c:293  UCX  WARN`, which follows UCX's time.
-fn ucx(input: &str) -> Parsed<'_, Tag<'_>> {
+pub(super) fn ucx(input: &str) -> Parsed<'_, Tag<'_>> {
     let writer = (
         host_name,
         char(':'),
