@@ -225,15 +225,11 @@ impl Repeats {
         };
         if kept < kind.first {
             self.spent[class] += line.text.len() + LINE_COST;
-            let before = || before.iter().flat_map(|window| window.all());
-            let unpaid = before().filter(|(offset, _)| Some(*offset) > self.paid_up_to);
-            self.spent_on_surroundings += unpaid
-                .map(|(_, line)| line.text.len() + LINE_COST)
-                .sum::<usize>();
-            self.paid_up_to = before()
-                .map(|(offset, _)| *offset)
-                .max()
-                .max(self.paid_up_to);
+            let paid_up_to = self.paid_up_to;
+            for (offset, line) in before.iter().flat_map(|window| window.after(paid_up_to)) {
+                self.spent_on_surroundings += line.text.len() + LINE_COST;
+                self.paid_up_to = self.paid_up_to.max(Some(*offset));
+            }
         }
     }
 

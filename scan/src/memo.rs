@@ -47,6 +47,10 @@ impl<T> Memo<T> {
         true
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.values.len()
+    }
+
     /// Empties it, and gives the values in their order.
     pub(crate) fn drain(&mut self) -> impl Iterator<Item = T> {
         self.numbers.clear();

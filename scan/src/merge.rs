@@ -2,8 +2,6 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use rustc_hash::FxHashSet;
-
 use crate::{
     Excerpt, Line,
     calls::Calls,
@@ -13,7 +11,7 @@ use crate::{
     sift::{Late, Sifted, readings, stacks::is_outside},
     stacks::{TOO_MANY, assemble::Assembler},
     steps::Steps,
-    surroundings::{Before, FIRST_LINES, Offered, Placed},
+    surroundings::{Before, FIRST_LINES, Offered, Placed, chosen},
     tail, thin,
 };
 
@@ -92,6 +90,11 @@ impl Merger {
         }
     }
 
+    /// The number of the next chunk, unless a stack dump may go on in it.
+    pub(crate) fn next_outside_dumps(&self) -> Option<usize> {
+        (!self.stacks.reaches(self.newlines + 1)).then_some(self.starts.len())
+    }
+
     fn add_late(&mut self, late: Vec<Late>) {
         for Late {
             chunk,
@@ -131,10 +134,8 @@ impl Merger {
             ordinary.extend(kept.before.filter(|_| !follows_a_gap));
         }
         ordinary.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        let mut taken = FxHashSet::default();
-        let chosen = ordinary.iter().flat_map(|window| window.chosen());
-        let distinct = chosen.filter(|placed| taken.insert(std::ptr::from_ref(*placed)));
-        lines.extend(distinct.cloned().chain(self.first_with_a_time));
+        lines.extend(chosen(&ordinary).into_iter().cloned());
+        lines.extend(self.first_with_a_time);
         let (stacks, headings, is_whole) = self.stacks.finish();
         lines.retain(is_outside(&stacks));
         lines.extend(headings);

@@ -96,6 +96,8 @@ impl Known {
     pub(crate) fn fork(&self) -> Self {
         let mut fork = self.clone();
         fork.meanings.forget_counts();
+        // Threads that shared these would contend for their reference counts.
+        fork.stack_lines = Default::default();
         fork
     }
 
@@ -145,13 +147,14 @@ struct Sifter<'a> {
     progress: Vec<usize>,
 }
 
-/// The bytes of its context only set the state that the chunk starts in.
+/// The bytes of its context only set the state that the chunk starts in. `starts_outside_dumps` is asked last, when the
+/// chunk before has most often been merged.
 pub(crate) fn sift(
     scanner: &Scanner,
     margin: &Margin,
     known: &mut Known,
-    buffer: &[u8],
-    chunk: &Chunk,
+    (buffer, chunk): (&[u8], &Chunk),
+    starts_outside_dumps: impl FnOnce() -> bool,
 ) -> Sifted {
     let (context, raw) = buffer.split_at(chunk.context);
     let (context, bytes) = (&*margin.opened(context), &*margin.opened(raw));
@@ -176,7 +179,7 @@ pub(crate) fn sift(
     if sifter.known.newlines < FIRST_LINES {
         sifter.out.first_with_a_time = sifter.first_with_a_time(bytes);
     }
-    sifter.find_stacks(bytes);
+    sifter.find_stacks(bytes, starts_outside_dumps());
     if scanner.tuned && !chunk.is_last {
         let [lines, readings] = &mut sifter.known.tallies;
         lines.add(&sifter.out.lines);
@@ -200,7 +203,7 @@ pub(crate) fn sift_all(scanner: &Scanner, margin: &Margin, bytes: &[u8]) -> Sift
         context: 0,
         is_last: true,
     };
-    sift(scanner, margin, &mut known, bytes, &chunk)
+    sift(scanner, margin, &mut known, (bytes, &chunk), || true)
 }
 
 impl<'a> Sifter<'a> {

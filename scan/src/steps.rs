@@ -52,13 +52,13 @@ pub(crate) struct StepLine {
 }
 
 impl StepLine {
-    /// `None` unless `text` counts the job's steps.
-    pub(crate) fn parse(text: &str, offset: u64, line: u64) -> Option<Self> {
+    /// `None` unless `text` counts the job's steps. Its line is counted only then.
+    pub(crate) fn parse(text: &str, offset: u64) -> Option<Self> {
         let progress = Some(Progress::parse(text))
             .filter(|it| it.style == Style::Step || it.style == Style::PlainBar)?;
         Some(Self {
             offset,
-            line,
+            line: 0,
             series: progress.series,
             step: progress.count?,
             time: innermost_time(text),

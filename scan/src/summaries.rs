@@ -30,9 +30,8 @@ impl Blocks {
         if place == InBlock::Within && block.len() < MAX_BLOCK {
             return;
         }
-        let block = self.0.remove(&writer).unwrap_or_default();
         let key = block.iter().fold(0, |key, it| hash((key, it.kind.key)));
-        for (number, mut line) in block.into_iter().enumerate() {
+        for (number, mut line) in block.drain(..).enumerate() {
             let kind = &mut line.kind;
             // One writer may speak for every rank, so each line of a block has a limit of its own.
             kind.writer = hash((writer, number));

@@ -1,11 +1,9 @@
 //! The ordinary lines that are kept because they come just before an error, a launch or the end of a log.
 //! They show how far the work had got, whether it went on, and what was said last.
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, OnceLock},
-};
+use std::sync::Arc;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use triage_parser::progress::Progress;
 
 use crate::Line;
@@ -35,60 +33,70 @@ pub(crate) type Before = Arc<Window>;
 /// The latest ordinary lines at one place in a log.
 #[derive(Clone, Default)]
 pub(crate) struct Window {
-    progress: VecDeque<Arc<Ordinary>>,
-    last: VecDeque<Arc<Ordinary>>,
+    /// Windows share these too, where no progress lies between them.
+    progress: Arc<Latest<PROGRESS_LINES>>,
+    last: Latest<LAST_LINES>,
 }
 
-/// Many windows share a line, so it is parsed once.
-struct Ordinary {
-    placed: Placed,
-    progress: OnceLock<Progress>,
+/// The latest first.
+#[derive(Clone)]
+struct Latest<const N: usize>([Option<Arc<Placed>>; N]);
+
+impl<const N: usize> Default for Latest<N> {
+    fn default() -> Self {
+        Self([const { None }; N])
+    }
+}
+
+impl<const N: usize> Latest<N> {
+    fn push(&mut self, line: Arc<Placed>) {
+        self.0.rotate_right(1);
+        self.0[0] = Some(line);
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Placed> {
+        self.0.iter().map_while(Option::as_deref)
+    }
 }
 
 impl Window {
     pub(crate) fn push(&mut self, offer: Offered) {
-        let queues = [
-            (&mut self.progress, offer.is_progress, PROGRESS_LINES),
-            (&mut self.last, offer.is_among_last, LAST_LINES),
-        ];
-        let placed = Arc::new(Ordinary {
-            placed: offer.placed,
-            progress: OnceLock::new(),
-        });
-        for (queue, _, length) in queues.into_iter().filter(|(_, belongs, _)| *belongs) {
-            if queue.len() == length {
-                queue.pop_front();
-            }
-            queue.push_back(placed.clone());
+        let line = Arc::new(offer.placed);
+        if offer.is_progress {
+            Arc::make_mut(&mut self.progress).push(line.clone());
+        }
+        if offer.is_among_last {
+            self.last.push(line);
         }
     }
 
-    pub(crate) fn all(&self) -> impl Iterator<Item = &Placed> {
-        self.progress
-            .iter()
-            .chain(&self.last)
-            .map(|line| &line.placed)
+    /// Its lines that stand behind `offset`.
+    pub(crate) fn after(&self, offset: Option<u64>) -> impl Iterator<Item = &Placed> {
+        let is_later = move |line: &&Placed| Some(line.0) > offset;
+        let progress = self.progress.iter().take_while(is_later);
+        progress.chain(self.last.iter().take_while(is_later))
     }
+}
 
-    /// The last lines, and the last few of each series of progress, so that an upload's bar hides no step.
-    pub(crate) fn chosen(&self) -> impl Iterator<Item = &Placed> {
+/// Of each window the last lines, and the last few of each series of progress, so that an upload's bar hides no step.
+/// A line that several share is given once.
+pub(crate) fn chosen(windows: &[Before]) -> Vec<&Placed> {
+    let (mut chosen, mut parsed) = (Vec::new(), FxHashMap::default());
+    for alike in windows.chunk_by(|a, b| Arc::ptr_eq(&a.progress, &b.progress)) {
         let mut seen: Vec<Progress> = Vec::new();
-        let is_wanted = move |line: &&Arc<Ordinary>| {
-            let progress = *line
-                .progress
-                .get_or_init(|| Progress::parse(&line.placed.1.text));
+        for placed @ (_, Line { text, .. }) in alike[0].progress.iter() {
+            let progress = *parsed.entry(text).or_insert_with(|| Progress::parse(text));
             let same = || seen.iter().filter(|other| other.series == progress.series);
             let is_repeat =
                 progress.count.is_some() && same().any(|other| other.count == progress.count);
-            let is_wanted = !is_repeat && same().count() < LINES_OF_A_SERIES;
-            seen.extend(is_wanted.then_some(progress));
-            is_wanted
-        };
-        self.progress
-            .iter()
-            .rev()
-            .filter(is_wanted)
-            .chain(&self.last)
-            .map(|line| &line.placed)
+            if !is_repeat && same().count() < LINES_OF_A_SERIES {
+                seen.push(progress);
+                chosen.push(placed);
+            }
+        }
+        chosen.extend(alike.iter().flat_map(|window| window.last.iter()));
     }
+    let mut taken = FxHashSet::default();
+    chosen.retain(|placed| taken.insert(std::ptr::from_ref(*placed)));
+    chosen
 }

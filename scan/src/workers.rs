@@ -31,6 +31,8 @@ struct Workers<'a, R> {
     chunks: Mutex<&'a mut Chunks<R>>,
     merger: Mutex<Merger>,
     has_enough_rows: AtomicBool,
+    /// The number of a chunk that is known to start outside any stack dump.
+    outside_dumps: AtomicUsize,
     called: AtomicUsize,
 }
 
@@ -47,6 +49,7 @@ pub(crate) fn merged<R: Read + Send>(
         chunks: Mutex::new(chunks),
         merger: Mutex::default(),
         has_enough_rows: false.into(),
+        outside_dumps: 0.into(),
         called: 1.into(),
     };
     rayon::in_place_scope(|scope| workers.work(scope, tools));
@@ -65,18 +68,28 @@ impl<R: Read + Send> Workers<'_, R> {
             if self.scanner.tuned && self.has_enough_rows.load(Relaxed) {
                 known.skip_benchmarks();
             }
-            let sifted = sift(self.scanner, self.margin, &mut known, &buffer, &chunk);
+            let starts_outside_dumps = || self.outside_dumps.load(Relaxed) == chunk.number;
+            let sifted = sift(
+                self.scanner,
+                self.margin,
+                &mut known,
+                (&buffer, &chunk),
+                starts_outside_dumps,
+            );
             let mut merger = self.merger();
             merger.add(chunk.number, sifted);
             self.has_enough_rows
                 .store(readings::has_enough_rows(&merger.readings), Relaxed);
+            if let Some(next) = merger.next_outside_dumps().filter(|_| self.scanner.tuned) {
+                self.outside_dumps.store(next, Relaxed);
+            }
             drop(merger);
             if chunk.number + 1 >= READ_ALONE
                 && !chunk.is_last
                 && self.called.fetch_add(1, Relaxed) < rayon::current_num_threads()
             {
                 let spare = self.scanner.spare().pop();
-                let tools = spare.unwrap_or_else(|| (Buffer::default(), known.fork()));
+                let tools = spare.unwrap_or_else(|| (buffer.another(), known.fork()));
                 scope.spawn(|scope| self.work(scope, tools));
             }
         }

@@ -32,7 +32,7 @@ impl Sifter<'_> {
     /// Reads the lines from `at` on for as long as they are plain INFO lines and new, and returns where it stopped.
     pub(super) fn bulk(&mut self, bytes: &[u8], mut at: usize, follows_repeats: bool) -> usize {
         let mut head_length = 0;
-        while let Some((text, head)) = self.known.patterns.heads.find(&bytes[at..], head_length) {
+        while let Some((text, &head)) = self.known.patterns.heads.find(&bytes[at..], head_length) {
             head_length = text.len();
             loop {
                 let rest = &bytes[at..];

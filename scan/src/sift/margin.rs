@@ -159,7 +159,10 @@ impl Margin {
     pub(crate) fn unwrapped<'a>(&self, raw: &'a [u8]) -> Cow<'a, [u8]> {
         match uncoloured(raw) {
             Cow::Borrowed(_) => self.records.unwrapped(raw),
-            Cow::Owned(plain) => self.records.unwrapped(&plain).into_owned().into(),
+            Cow::Owned(plain) => match self.records.unwrapped(&plain) {
+                Cow::Borrowed(text) if text.len() == plain.len() => plain.into(),
+                text => text.into_owned().into(),
+            },
         }
     }
 

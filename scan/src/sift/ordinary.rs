@@ -39,10 +39,13 @@ impl Sifter<'_> {
             {
                 needs = ALL;
             }
+            if needs.last == 0 && needs.progress == 0 {
+                continue;
+            }
             let has_word = self.last_progress_up_to(range.end) > Some(range.start);
             // A record's escapes may hide a word.
             let may_jump = self.scanner.tuned && bytes[range.start] != b'{';
-            if needs.last == 0 && (needs.progress == 0 || may_jump && !has_word) {
+            if needs.last == 0 && may_jump && !has_word {
                 continue;
             }
             self.offer_from(

@@ -43,16 +43,12 @@ static CLUES: LazyLock<AhoCorasick> = LazyLock::new(|| {
 pub(super) struct Met(FxHashMap<u64, Box<[Arc<Said>]>>);
 
 impl Sifter<'_> {
-    pub(super) fn find_stacks(&mut self, bytes: &[u8]) {
+    pub(super) fn find_stacks(&mut self, bytes: &[u8], starts_outside: bool) {
         let openings = std::mem::take(&mut self.out.stack_openings);
         let remembers = self.scanner.tuned && !openings.is_empty();
         let mut openings = openings.into_iter();
         // The first line that is too far from any dump to belong to it.
-        let mut out_of_reach = if self.chunk == Some(0) {
-            0
-        } else {
-            MAX_GAP + 1
-        };
+        let mut out_of_reach = if starts_outside { 0 } else { MAX_GAP + 1 };
         let (mut offset, mut number) = (0, 0);
         while offset <= bytes.len() {
             if number >= out_of_reach && self.scanner.tuned {

@@ -13,6 +13,8 @@ const SAMPLE: usize = 8;
 
 /// Where the first lines of a chunk have a collector's time, if all have one.
 pub(super) fn columns(chunk: &[u8]) -> Option<Columns> {
+    // A bar's line may be as long as the chunk.
+    time_in(chunk)?;
     let places: Option<Vec<_>> = lines(chunk.trim_ascii_end())
         .take(SAMPLE)
         .map(time_in)

@@ -6,7 +6,7 @@ use triage_parser::uncoloured;
 
 use super::{MAX_TEXT, Sifter};
 use crate::{
-    anchors::Marks,
+    anchors::{Marks, Templates},
     steps::{REACH, StepLine, next_mark},
 };
 
@@ -22,35 +22,47 @@ impl Sifter<'_> {
         };
         let (mut at, mut counted, mut line) = (0, 0, 0);
         while at < raw.len() {
-            let (offset, end) = (first_offset + at as u64, after_line(at));
+            let offset = first_offset + at as u64;
             let after_last = found.last().map_or(0, |last: &StepLine| last.offset + 1);
             let mark = next_mark(after_last.max((offset + 1).saturating_sub(REACH)));
-
+            // Where the first part starts at or behind an offset of the log.
+            let part_at =
+                |offset: u64| after_line(((offset - first_offset - 1) as usize).min(raw.len()));
             if mark > offset {
-                at = after_line(((mark - first_offset - 1) as usize).min(raw.len()));
+                at = part_at(mark);
                 continue;
             }
-            line += count(&raw[counted..at], b'\n') as u64;
-            counted = at;
-            found.extend(self.step_line(&raw[at..end], offset, line));
-            at = end;
+            let in_reach = &raw[..part_at(mark + REACH)];
+            at = self.next_with_a_word(in_reach, at);
+            if at < in_reach.len() {
+                let end = after_line(at);
+                if let Some(mut step) = self.step_line(&raw[at..end], first_offset + at as u64) {
+                    line += count(&raw[std::mem::replace(&mut counted, at)..at], b'\n') as u64;
+                    step.line = line;
+                    found.push(step);
+                }
+                at = end;
+            }
         }
         found
     }
 
-    fn step_line(&mut self, raw: &[u8], offset: u64, line: u64) -> Option<StepLine> {
+    fn next_with_a_word(&mut self, bytes: &[u8], at: usize) -> usize {
+        let (anchors, parts) = (&self.scanner.anchors, &mut Templates::parts(bytes));
+        let templates = &mut self.known.templates;
+        templates
+            .find(anchors, (parts, at), Marks::PROGRESS_WORD, &mut Vec::new())
+            .part
+    }
+
+    fn step_line(&self, raw: &[u8], offset: u64) -> Option<StepLine> {
         let plain = uncoloured(Some(raw).filter(|raw| raw.len() <= MAX_TEXT)?);
-        let marks = self
-            .known
-            .templates
-            .marks(&self.scanner.anchors, plain.trim_ascii_end());
-        if !marks.contains(Marks::PROGRESS_WORD) || !self.scanner.corpus.shows_progress(&plain) {
+        if !self.scanner.corpus.shows_progress(&plain) {
             return None;
         }
         StepLine::parse(
             &self.text(self.margin.unwrapped(&plain).trim_ascii_end()),
             offset,
-            line,
         )
     }
 }

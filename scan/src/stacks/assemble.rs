@@ -45,12 +45,14 @@ pub(crate) struct Assembler {
 }
 
 impl Assembler {
+    /// Whether the line with this number is near enough to the last dump to belong to it.
+    pub(crate) fn reaches(&self, number: u64) -> bool {
+        self.last_line.is_some_and(|last| number <= last + MAX_GAP)
+    }
+
     pub(crate) fn push(&mut self, line: &StackLine) {
         let said = &*line.said;
-        if self
-            .last_line
-            .is_none_or(|last| line.number > last + MAX_GAP)
-        {
+        if !self.reaches(line.number) {
             self.close_all();
             if !said.opens {
                 return;
@@ -142,15 +144,15 @@ impl Open {
 
     fn ends_before(&self, piece: &Piece) -> bool {
         let last = self.threads.last();
-        let is_past_main = last.is_some_and(|last| self.is_main(last));
+        let is_past_main = || last.is_some_and(|last| self.is_main(last));
         match piece {
             Piece::Process(_) | Piece::Watch { .. } | Piece::Crash => true,
             Piece::Thread(Heading::PySpy { main, .. }) => {
                 *main && self.threads.iter().any(|thread| self.is_main(thread))
             }
-            Piece::Thread(_) => is_past_main || matches!(last, Some((Heading::PySpy { .. }, _))),
+            Piece::Thread(_) => is_past_main() || matches!(last, Some((Heading::PySpy { .. }, _))),
             Piece::Frame(Some(0), _) => last.is_some_and(|(_, thread)| !thread.frames.is_empty()),
-            Piece::Torn => is_past_main && self.is_faulthandlers(),
+            Piece::Torn => is_past_main() && self.is_faulthandlers(),
             _ => false,
         }
     }

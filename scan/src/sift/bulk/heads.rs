@@ -1,9 +1,13 @@
 //! A thread starts all its lines with the same head, so the grammar reads each head once.
 
-use std::{borrow::Cow, sync::LazyLock};
+use std::{
+    borrow::Cow,
+    hash::{BuildHasher, Hasher},
+    sync::LazyLock,
+};
 
+use foldhash::fast::FixedState;
 use memchr::memmem::Finder;
-use rustc_hash::FxHashMap;
 use triage_parser::{
     Shape, messages,
     nccl::{self, Level, Stamp, Writer},
@@ -11,7 +15,7 @@ use triage_parser::{
 };
 
 use super::templates;
-use crate::{calls::process_key, select::writer_of};
+use crate::{calls::process_key, memo::Memo, select::writer_of};
 
 pub(super) const MARKER: &str = "NCCL INFO ";
 const MAX_HEAD: usize = 256;
@@ -36,40 +40,54 @@ pub(super) struct Head {
 
 #[derive(Clone, Default)]
 pub(super) struct Heads {
-    known: FxHashMap<Box<[u8]>, Head>,
+    known: Memo<Head>,
     scratch: Vec<u8>,
 }
 
 impl Heads {
     /// The head that `bytes` starts with, which most often has the length of the one before.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find<'b>(
         &mut self,
         bytes: &'b [u8],
         likely_length: usize,
-    ) -> Option<(&'b [u8], Head)> {
-        if let Some(text) = bytes
+    ) -> Option<(&'b [u8], &Head)> {
+        let likely = bytes
             .get(..likely_length)
-            .filter(|text| text.ends_with(MARKER.as_bytes()))
-            && let Some(head) = self.known.get(to_the_minute(text, &mut self.scratch))
-        {
-            return Some((text, *head));
-        }
+            .filter(|text| text.ends_with(MARKER.as_bytes()));
+        let known = likely.and_then(|text| {
+            let key = self.key(text);
+            Some((text, self.known.find(key)?.0))
+        });
+        let (text, number) = known.or_else(|| self.search(bytes))?;
+        Some((text, &self.known[number]))
+    }
+
+    #[inline(never)]
+    fn search<'b>(&mut self, bytes: &'b [u8]) -> Option<(&'b [u8], usize)> {
         let text = &bytes[..FINDER.find(&bytes[..bytes.len().min(MAX_HEAD)])? + MARKER.len()];
-        let key = to_the_minute(text, &mut self.scratch);
-        if let Some(head) = self.known.get(key) {
-            return Some((text, *head));
+        let key = self.key(text);
+        if let Some((number, _)) = self.known.find(key) {
+            return Some((text, number));
         }
         let head = Head::parse(text)?;
         if self.known.len() == MAX_HEADS {
-            self.known.clear();
+            self.known.drain().for_each(drop);
         }
-        self.known.insert(key.into(), head);
-        Some((text, head))
+        self.known.insert(key, head);
+        Some((text, self.known.len() - 1))
+    }
+
+    #[inline(always)]
+    fn key(&mut self, text: &[u8]) -> u64 {
+        let mut hasher = FixedState::default().build_hasher();
+        hasher.write(to_the_minute(text, &mut self.scratch));
+        hasher.finish()
     }
 }
 
 /// `head` with zeros for the seconds of a leading `2025-03-04T05:06:07.123`, or it would never repeat.
+#[inline(always)]
 fn to_the_minute<'a>(head: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
     let [
         b'2',

@@ -60,7 +60,7 @@ pub(super) fn head_key(head: &[u8]) -> u64 {
 /// The length of the message that `bytes` starts with, and a key for its template behind the head with `head_key`.
 #[inline(always)]
 pub(super) fn message_key(head_key: u64, bytes: &[u8]) -> Option<(usize, u64)> {
-    let mut hasher = FixedState::with_seed(head_key).build_hasher();
+    let mut hasher = FixedState::default().build_hasher();
     for (number, block) in bytes[..bytes.len().min(MAX_TEXT)]
         .as_chunks::<BLOCK>()
         .0
@@ -74,7 +74,7 @@ pub(super) fn message_key(head_key: u64, bytes: &[u8]) -> Option<(usize, u64)> {
         if ends != 0 {
             let rest = ends.trailing_zeros() as usize;
             hasher.write_u128(word << (8 * (BLOCK - 1 - rest)));
-            return Some((number * BLOCK + rest, hasher.finish()));
+            return Some((number * BLOCK + rest, hasher.finish() ^ head_key));
         }
         hasher.write_u128(word);
     }
