@@ -2,6 +2,7 @@
 
 use std::{ops::Range, sync::OnceLock};
 
+use memchr::memmem::Finder;
 use regex::bytes::{Regex, RegexBuilder};
 use serde::Deserialize;
 
@@ -20,6 +21,8 @@ pub struct Wording {
     pattern: Spanned<String>,
     #[serde(skip)]
     regex: OnceLock<Result<Regex, regex::Error>>,
+    #[serde(skip)]
+    finders: OnceLock<Option<Box<[Finder<'static>]>>>,
 }
 
 impl Wording {
@@ -59,9 +62,10 @@ impl Wording {
 
     /// Whether `text` has the fixed text of a match, which is known without compiling anything.
     pub(crate) fn may_match(&self, text: &[u8]) -> bool {
-        let is_there = |needle: &Vec<u8>| memchr::memmem::find(text, needle).is_some();
-        self.needles()
-            .map_or(true, |needles| needles.iter().any(is_there))
+        let finder = |needle: &Vec<u8>| Finder::new(needle).into_owned();
+        let make = || Some(self.needles().ok()?.iter().map(finder).collect());
+        let finders = self.finders.get_or_init(make).as_ref();
+        finders.is_none_or(|all| all.iter().any(|it| it.find(text).is_some()))
     }
 
     /// Every match holds one text of each list. The last list is the best to search for.

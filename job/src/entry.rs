@@ -1,6 +1,9 @@
 //! A message, with what is known of its writer and its meaning.
 
-use std::sync::Arc;
+use std::{
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 use triage_corpus::{Fact, Hit, Raised, Role, Rule, Trait};
 use triage_parser::{
@@ -44,7 +47,7 @@ pub struct Stream<'a> {
 }
 
 /// What the lines of one writer share, stored once. Identity is resolved on these and not on lines.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Writer<'a> {
     /// Where its lines are.
     pub stream: Stream<'a>,
@@ -78,6 +81,20 @@ pub struct Writer<'a> {
     pub is_relayed: bool,
 }
 
+/// Few writers differ only in the other fields.
+impl Hash for Writer<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (
+            self.stream,
+            self.who,
+            self.agent,
+            self.watchdog_rank,
+            self.seat,
+        )
+            .hash(state);
+    }
+}
+
 /// One message.
 #[derive(Clone, Debug)]
 pub struct Entry<'a> {
@@ -94,7 +111,7 @@ pub struct Entry<'a> {
     /// What the grammars found.
     pub content: Content<'a>,
     /// The rule that speaks for it. Most entries of a large job have none.
-    pub hit: Option<Box<Hit<'a>>>,
+    pub hit: Option<Arc<Hit<'a>>>,
     /// What became of the exception that it is, or is a line of.
     pub fate: Option<Fate>,
     /// Its logger filed it below error level.

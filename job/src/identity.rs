@@ -1,9 +1,12 @@
 //! What is known of who a process is.
 
-use std::net::IpAddr;
+use std::{
+    hash::{Hash, Hasher},
+    net::IpAddr,
+};
 
 /// The process that a line is about: its writer, or the one that a launcher reports on. Any part may be unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Identity<'a> {
     /// Global.
     pub rank: Option<u32>,
@@ -17,6 +20,17 @@ pub struct Identity<'a> {
     pub local_rank: Option<u32>,
     /// srun's or MPI's number for it, or for its launcher.
     pub task: Option<u32>,
+}
+
+/// Each line is looked up by its writer, and the derived way takes two steps for each field.
+impl Hash for Identity<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let numbers = [self.rank, self.pid, self.local_rank.or(self.gpu), self.task];
+        let join =
+            |all: u128, number: Option<u32>| all << 32 | u128::from(number.unwrap_or(u32::MAX));
+        (numbers.into_iter().fold(0, join), self.host).hash(state);
+    }
 }
 
 impl<'a> Identity<'a> {

@@ -1,6 +1,6 @@
 //! What a line says whatever stands around it. A job that restarts prints the same lines again, so that is remembered.
 
-use std::{cell::OnceCell, collections::hash_map::Entry};
+use std::{cell::OnceCell, collections::hash_map::Entry, sync::Arc};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use triage_corpus::{Corpus, Hit, Rule};
@@ -19,7 +19,7 @@ const MAX_REMEMBERED: usize = 1 << 13;
 /// One message.
 pub(crate) struct Parsed<'a> {
     pub message: Message<'a>,
-    pub hit: Option<Hit<'a>>,
+    pub hit: Option<Arc<Hit<'a>>>,
     pub stamp: Option<(Time, Clock)>,
     pub supervisor: Option<Supervisor>,
     pub is_mild: bool,
@@ -30,7 +30,7 @@ pub(crate) struct Parsed<'a> {
 impl<'a> Parsed<'a> {
     fn all(corpus: &'a Corpus, clocks: Clocks, line: &'a str) -> impl Iterator<Item = Self> {
         messages(line).map(move |message| Self {
-            hit: hit_of(corpus, &message),
+            hit: hit_of(corpus, &message).map(Arc::new),
             stamp: clocks.time_of(&message),
             supervisor: Supervisor::of(&message),
             is_mild: message.is_mild(),

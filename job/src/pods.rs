@@ -239,7 +239,7 @@ fn entry<'a>(corpus: &'a Corpus, report: &Report<'a>, pod: &Pod<'a>, host: &'a s
         clock: None,
         stamp: None,
         content: Content::Other,
-        hit: Some(Box::new(Hit {
+        hit: Some(Arc::new(Hit {
             rule: corpus.raised(rule),
             captures: captures
                 .into_iter()

@@ -135,7 +135,7 @@ impl<'a> Reader<'a> {
             clock: parsed.stamp.map(|(_, clock)| clock),
             stamp: parsed.stamp.map(|(time, _)| time),
             content: Content::Other,
-            hit: parsed.hit.clone().map(Box::new),
+            hit: parsed.hit.clone(),
             fate: None,
             is_mild: parsed.is_mild,
             is_folded: line.count > 1,
@@ -294,7 +294,7 @@ impl<'a> Reader<'a> {
             ..
         } = self;
         let raised = |rule, captures: Vec<_>| {
-            Some(Box::new(Hit {
+            Some(Arc::new(Hit {
                 rule: corpus.raised(rule),
                 captures: captures.into(),
             }))
@@ -386,7 +386,7 @@ impl<'a> Reader<'a> {
             && let Some(holder) = MemoryHolder::parse(entry.text)
         {
             let captures = [("holder", holder.pid), ("held", holder.amount)].into();
-            entry.hit = Some(Box::new(Hit {
+            entry.hit = Some(Arc::new(Hit {
                 rule: self.corpus.raised(Raised::GpuHeldByAnother),
                 captures,
             }));
@@ -514,7 +514,7 @@ fn read_plain<'a>(
             progress.style
         };
         entry.content = Content::Progress(Progress { style, ..progress }.into());
-        entry.hit = Some(Box::new(Hit {
+        entry.hit = Some(Arc::new(Hit {
             rule,
             captures: Box::default(),
         }));

@@ -1,6 +1,6 @@
 //! Follows one writer through a Python traceback, the exceptions chained to it, and its message.
 
-use std::mem::take;
+use std::{mem::take, sync::Arc};
 
 use triage_corpus::{Corpus, Hit, Raised, Role};
 use triage_parser::{
@@ -107,7 +107,7 @@ impl<'a> Traceback<'a> {
         };
         let outer = outer.filter(is_wrapper).map(|outer| {
             if outer.is_generic() {
-                outer.hit = Some(Box::new(Hit {
+                outer.hit = Some(Arc::new(Hit {
                     rule: corpus.raised(Raised::ExceptionWrapsAnother),
                     captures: Box::default(),
                 }));

@@ -22,12 +22,12 @@ pub(super) fn parts<'e, 'a>(mut entries: &'e mut [Entry<'a>]) -> Vec<&'e mut [En
     for (part, entries) in (0..).zip(&mut parts).skip(1) {
         let mut writers = FxHashMap::default();
         for entry in entries.iter_mut() {
-            let Writer { stream, .. } = *entry.writer;
-            let new = Writer {
-                stream: Stream { part, ..stream },
-                ..*entry.writer
+            let old = &entry.writer;
+            let in_part = || {
+                let stream = Stream { part, ..old.stream };
+                Arc::new(Writer { stream, ..**old })
             };
-            entry.writer = writers.entry(new).or_insert_with(|| Arc::new(new)).clone();
+            entry.writer = writers.entry(old.clone()).or_insert_with(in_part).clone();
         }
     }
     parts

@@ -120,6 +120,16 @@ pub(crate) fn split<'a>(files: &[&Excerpt], mut entries: Vec<Entry<'a>>) -> Vec<
         })
     });
     let numbers = numbers.collect_vec();
+    for (number, size) in numbers
+        .iter()
+        .flatten()
+        .dedup_with_count()
+        .map(|(size, number)| (*number, size))
+        .into_grouping_map()
+        .sum()
+    {
+        attempts[number].entries.reserve_exact(size);
+    }
     for (entry, number) in entries.into_iter().zip(numbers) {
         if let Some(number) = number {
             attempts[number].entries.push(entry);
