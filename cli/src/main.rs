@@ -22,6 +22,8 @@ mod triage;
 
 use std::{mem::ManuallyDrop, process::ExitCode};
 
+use rayon::ThreadPoolBuilder;
+
 use crate::args::{Cli, Command};
 
 /// For bad usage, no readable input and an inconclusive report.
@@ -47,6 +49,11 @@ fn dispatch(mut cli: Cli) -> anyhow::Result<u8> {
     if let Some(Command::CheckRules(args)) = &cli.command {
         return check_rules::run(args, &cli.rules);
     }
+    // These two must stay to look after their children.
+    if !matches!(cli.command, Some(Command::Run(_) | Command::Repro(_))) {
+        memory::prefer_huge_pages();
+        memory::watch();
+    }
     let corpus = match site_rules::muted_corpus(&cli.rules, &cli.mute) {
         // A fault of ours must not keep a job from starting.
         Err(error) if matches!(cli.command, Some(Command::Run(_) | Command::AnalyseRun)) => {
@@ -59,10 +66,9 @@ fn dispatch(mut cli: Cli) -> anyhow::Result<u8> {
     };
     // The process ends with its command, and the rules take long to free.
     let corpus = ManuallyDrop::new(corpus);
-    // These two must stay to look after their children.
-    if !matches!(cli.command, Some(Command::Run(_) | Command::Repro(_))) {
-        memory::watch();
-    }
+    // Outside the pool, this thread would hand over each small piece of work and sleep until it is done.
+    let pool = || ThreadPoolBuilder::new().use_current_thread().build();
+    let _pool = ManuallyDrop::new(cli.command.is_none().then(pool));
     let (archive, site_options) = (cli.archive.as_deref(), cli.site_options());
     match cli.command {
         None => triage::run(&corpus, &cli.triage, archive),

@@ -70,6 +70,21 @@ pub fn keep_what_is_freed() {
     }
 }
 
+/// Asks for huge pages for the first part of the heap. Page faults are a tenth of the time that one long log takes.
+#[allow(unsafe_code)]
+pub fn prefer_huge_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the block is freed once, and the advice changes no contents, whatever lies in its range.
+    unsafe {
+        const SIZE: usize = 32 << 20;
+        libc::mallopt(libc::M_TOP_PAD, SIZE as i32);
+        let block = libc::malloc(1 << 20);
+        let page = block.map_addr(|at| at.next_multiple_of(1 << 16));
+        libc::madvise(page, SIZE, libc::MADV_HUGEPAGE);
+        libc::free(block);
+    }
+}
+
 /// Watches the limits that no allocation fails on: the machine's memory, and that of the process's cgroups.
 pub fn watch() {
     let watch = || -> Option<()> {

@@ -6,8 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, ensure};
-use triage_report::{Report, github, html, json, junit, markdown, overview, printable, text};
+use triage_report::{Report, Size, github, html, json, junit, markdown, overview, printable, text};
 use triage_scan::{mask_all, mask_secrets};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -95,12 +96,25 @@ fn masked(report: &Report) -> Report {
         .overview
         .as_mut()
         .map(|overview| std::mem::take(&mut overview.jobs));
+    // These are many, and hold only numbers.
+    let sizes: Vec<_> = sizes_of(&mut report).map(std::mem::take).collect();
     mask_all(&mut report);
+    sizes_of(&mut report)
+        .zip(sizes)
+        .for_each(|(place, sizes)| *place = sizes);
     if let Some((overview, mut jobs)) = report.overview.as_mut().zip(jobs) {
         jobs.iter_mut().for_each(mask_all);
         overview.jobs = jobs;
     }
     report
+}
+
+fn sizes_of(report: &mut Report) -> impl Iterator<Item = &mut Vec<Size>> {
+    let runs = report
+        .bandwidth
+        .iter_mut()
+        .flat_map(|it| &mut it.benchmarks);
+    runs.map(|run| &mut run.sizes)
 }
 
 /// Adds the report to the summary of the GitHub Actions step that this runs in, if any. A failure costs only that.
@@ -161,7 +175,12 @@ pub fn write(text: &str, file: Option<&Path>) -> anyhow::Result<()> {
         let written = replace_file(path, |mut file| file.write_all(plain.as_bytes()));
         return written.with_context(|| format!("cannot write {}", path.display()));
     }
-    match anstream::stdout().lock().write_all(text.as_bytes()) {
+    // To take colour out of a long report that has none would cost more than to render it.
+    let colour = match text.contains('\x1b') {
+        true => ColorChoice::Auto,
+        false => ColorChoice::Always,
+    };
+    match AutoStream::new(io::stdout().lock(), colour).write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(error).context("cannot write the report")
         }

@@ -1,5 +1,6 @@
 //! Tells what a file is from its first bytes. Names say little: logs have any extension, or none.
 
+use encoding_rs::UTF_8;
 use triage_parser::plain;
 use triage_scan::Scanner;
 
@@ -46,7 +47,12 @@ impl Kind {
             }
             [0x7f, b'E', b'L', b'F', ..] => Self::Other("a core file or a program, not a log"),
             _ if head.starts_with(digest::START) => Self::Digest,
-            _ if is_own_report(&String::from_utf8_lossy(&head[..head.len().min(2048)])) => {
+            _ if is_own_report(
+                &UTF_8
+                    .decode_without_bom_handling(&head[..head.len().min(2048)])
+                    .0,
+            ) =>
+            {
                 Self::OwnReport
             }
             _ if Scanner::reads_whole(head) => Self::Dump,
@@ -74,13 +80,19 @@ fn is_zip_of_tensors(head: &[u8]) -> bool {
 
 /// Logs have stray bytes, and long runs of NULs where a crash or a rotation left a hole.
 fn is_binary(head: &[u8]) -> bool {
+    const BLOCK: usize = 192;
     let is_odd = |(before, byte): (&u8, &u8)| {
         (*byte == 0) & (*before != 0) | matches!(byte, 1..=6 | 0x10..=0x1a | 0x1c..=0x1f)
     };
-    let pairs = head.iter().zip(head.get(1..).unwrap_or_default());
-    // A sum of small numbers is done a vector at a time.
-    let odd: u16 = pairs.map(|pair| u16::from(is_odd(pair))).sum();
-    usize::from(odd) > 4 + head.len() / 50
+    // A sum of bytes is done a vector at a time.
+    let count = |(befores, bytes): (&[u8], &[u8])| {
+        let odd = befores.iter().zip(bytes).map(|pair| u8::from(is_odd(pair)));
+        usize::from(odd.sum::<u8>())
+    };
+    let blocks = head
+        .chunks(BLOCK)
+        .zip(head.get(1..).unwrap_or_default().chunks(BLOCK));
+    blocks.map(count).sum::<usize>() > 4 + head.len() / 50
 }
 
 /// By the start of each format that `--format` offers.

@@ -1,8 +1,9 @@
 //! The table of one run of nccl-tests or rccl-tests, and what is wrong with it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use triage_parser::{Prefix, benchmark::Line};
 
 use crate::statistics::median;
@@ -51,7 +52,7 @@ pub struct Table<'a> {
 pub fn read<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<Table<'a>> {
     let mut tables = Vec::<Table>::new();
     // Runs that share a file at one time are told apart by their launcher's labels.
-    let mut open = HashMap::<_, Vec<usize>>::new();
+    let mut open = FxHashMap::<_, Vec<usize>>::default();
     for (index, text) in lines.into_iter().enumerate() {
         let mut prefix = Prefix::default();
         let Some(line) = Line::parse(prefix.read(text).trim_end()) else {

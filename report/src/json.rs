@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use itertools::Itertools;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Serialize;
 
@@ -33,10 +34,11 @@ pub fn inert(value: &impl Serialize) -> serde_json::Result<String> {
     let json = serde_json::to_string_pretty(value)?;
     let mut escaped = String::with_capacity(json.len() + 1);
     let mut copied = 0;
-    let may_act = |c: char| {
-        !matches!(c, ' '..='~' | '\n') || DIRECTIVES.iter().any(|it| it.as_bytes()[0] as char == c)
+    let may_act = |byte: u8| {
+        !matches!(byte, b' '..=b'~' | b'\n') || DIRECTIVES.iter().any(|it| it.as_bytes()[0] == byte)
     };
-    for (at, c) in json.char_indices().filter(|(_, c)| may_act(*c)) {
+    let starts = json.bytes().positions(may_act);
+    for (at, c) in starts.filter_map(|at| Some((at, json.get(at..)?.chars().next()?))) {
         if is_hidden(c)
             || DIRECTIVES
                 .iter()
