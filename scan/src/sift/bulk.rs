@@ -13,7 +13,7 @@ use triage_parser::{
 };
 
 use self::{
-    channels::Channels,
+    channels::{Channels, Look},
     heads::{Head, Heads, MARKER},
     templates::{Template, Templates},
 };
@@ -46,11 +46,46 @@ impl Sifter<'_> {
                 if self.came_again {
                     return at;
                 }
+                if bytes
+                    .get(at + head_length..)
+                    .is_some_and(channels::is_channel)
+                {
+                    at = self.channels(bytes, at, head_length);
+                }
                 if !bytes[at..].starts_with(text) {
                     break;
                 }
             }
         }
+        at
+    }
+
+    /// Counts lines for as long as they look like those of channels that are counted.
+    #[inline(never)]
+    fn channels(&mut self, bytes: &[u8], mut at: usize, head_length: usize) -> usize {
+        let Patterns {
+            heads, channels, ..
+        } = &mut self.known.patterns;
+        let mut count = |at: usize, number| {
+            let (head, rest) = bytes[at..].split_at_checked(head_length)?;
+            let (length, key) = templates::message_key(rest)?;
+            let end = at + head_length + length;
+            let next = next_line(bytes, end).filter(|next| next - at <= MAX_TEXT)?;
+            let line = Look {
+                key: heads.key(head) ^ key,
+                message: &rest[..length],
+                place: at..end,
+                number,
+            };
+            channels.count_by_look(line).then_some(next)
+        };
+        let mut number = self.out.newlines;
+        while self.follow == 0
+            && let Some(next) = count(at, number)
+        {
+            (at, number) = (next, number + 1);
+        }
+        self.out.newlines = number;
         at
     }
 
@@ -87,7 +122,8 @@ impl Sifter<'_> {
         offset: usize,
         follows_repeats: bool,
     ) -> Option<usize> {
-        let (length, key) = templates::message_key(head.template_key, &bytes[start..])?;
+        let (length, message_key) = templates::message_key(&bytes[start..])?;
+        let key = head.template_key ^ message_key;
         let end = start + length;
         let next = next_line(bytes, end).filter(|next| *next <= MAX_TEXT)?;
         let template = self.known.patterns.templates.get(key).unwrap_or_else(|| {
@@ -115,8 +151,22 @@ impl Sifter<'_> {
                 .via
                 .and_then(|via| channels::key(&bytes[start..end], via.into(), head.writer_key));
             let (place, number) = (offset..offset + end, self.out.newlines);
-            if channel.is_some_and(|key| self.known.patterns.channels.count(key, place, number)) {
-                return Some(next);
+            if let Some((channel, via)) = channel.zip(template.via) {
+                let key = self.known.patterns.heads.key(&bytes[..start]) ^ message_key;
+                let line = Look {
+                    key,
+                    message: &bytes[start..end],
+                    place,
+                    number,
+                };
+                if self
+                    .known
+                    .patterns
+                    .channels
+                    .count(channel, line, via.into())
+                {
+                    return Some(next);
+                }
             }
             let key = self.key(bytes, Follows::default(), true);
             if !template.is_plain || self.take_known(key, offset, true).is_none() {

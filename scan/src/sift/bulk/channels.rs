@@ -1,7 +1,10 @@
 //! A process prints a line for each channel to each peer, and only the first and last over each transport are kept.
 //! So within a chunk the later ones are counted, and the text of the last is taken at its end.
 
-use std::{hash::BuildHasher, ops::Range};
+use std::{
+    hash::{BuildHasher, Hasher},
+    ops::Range,
+};
 
 use foldhash::fast::FixedState;
 use rustc_hash::FxHashMap;
@@ -18,8 +21,12 @@ pub(super) const VIA: &[u8] = b" via ";
 #[inline]
 pub(super) fn key(message: &[u8], via: usize, writer: u64) -> Option<u64> {
     let path = message.get(via..)?.strip_prefix(VIA)?;
-    let is_channel = message.starts_with(b"Channel ");
-    is_channel.then(|| FixedState::with_seed(writer).hash_one(path))
+    is_channel(message).then(|| FixedState::with_seed(writer).hash_one(path))
+}
+
+#[inline]
+pub(super) fn is_channel(message: &[u8]) -> bool {
+    message.starts_with(b"Channel ")
 }
 
 #[derive(Clone)]
@@ -30,35 +37,78 @@ struct Counted {
     number: u32,
 }
 
-/// By their [`key`], the channels of which this chunk has kept a line.
+impl Counted {
+    #[inline(always)]
+    fn note(&mut self, line: Look) {
+        (self.times, self.last, self.number) = (self.times + 1, line.place, line.number);
+    }
+}
+
+/// The channels of which this chunk has kept a line.
 #[derive(Clone, Default)]
-pub(in crate::sift) struct Channels(FxHashMap<u64, Counted>);
+pub(in crate::sift) struct Channels {
+    all: Vec<Counted>,
+    /// Their numbers by their [`key`].
+    numbers: FxHashMap<u64, usize>,
+    /// And by the [`Look`] of their lines.
+    looks: FxHashMap<u64, usize>,
+    /// That of the last line's path, which the next one most often shares.
+    path_length: usize,
+}
+
+/// A line as it is seen before anything is looked up. Each look-up would have to wait for the one before.
+pub(super) struct Look<'a> {
+    /// Of its head, and of its message's template.
+    pub key: u64,
+    pub message: &'a [u8],
+    pub place: Range<usize>,
+    pub number: u32,
+}
 
 impl Channels {
     pub(super) fn open(&mut self, key: u64, kind: Kind) {
         let (times, last, number) = Default::default();
-        let counted = Counted {
+        self.numbers.insert(key, self.all.len());
+        self.all.push(Counted {
             kind,
             times,
             last,
             number,
-        };
-        self.0.insert(key, counted);
+        });
     }
 
-    /// Tells whether the line was counted.
-    #[inline]
-    pub(super) fn count(&mut self, key: u64, line: Range<usize>, number: u32) -> bool {
-        let Some(counted) = self.0.get_mut(&key) else {
+    /// Tells whether the line was counted. Its path starts at `via`.
+    pub(super) fn count(&mut self, key: u64, line: Look, via: usize) -> bool {
+        let Some(&number) = self.numbers.get(&key) else {
             return false;
         };
-        (counted.times, counted.last, counted.number) = (counted.times + 1, line, number);
+        self.path_length = line.message.len() - via;
+        self.looks
+            .extend(self.key_of(&line).map(|key| (key, number)));
+        self.all[number].note(line);
         true
+    }
+
+    /// The same, for a line that looks like one that was counted.
+    #[inline(always)]
+    pub(super) fn count_by_look(&mut self, line: Look) -> bool {
+        let number = self.key_of(&line).and_then(|key| self.looks.get(&key));
+        number.map(|number| self.all[*number].note(line)).is_some()
+    }
+
+    #[inline(always)]
+    fn key_of(&self, Look { key, message, .. }: &Look) -> Option<u64> {
+        let path = &message[message.len().checked_sub(self.path_length)?..];
+        let mut hasher = FixedState::default().build_hasher();
+        hasher.write(path);
+        Some(hasher.finish() ^ key)
     }
 
     /// `bytes` are those that the lines were counted in.
     pub(in crate::sift) fn pass_on(&mut self, bytes: &[u8], lines: &mut Repeats) {
-        for (_, counted) in self.0.drain().filter(|(_, counted)| counted.times > 0) {
+        self.numbers.clear();
+        self.looks.clear();
+        for counted in self.all.drain(..).filter(|counted| counted.times > 0) {
             let text = uncoloured(&bytes[counted.last.clone()]);
             lines.keep_counted(Kept {
                 kind: counted.kind,

@@ -79,7 +79,7 @@ impl Heads {
     }
 
     #[inline(always)]
-    fn key(&mut self, text: &[u8]) -> u64 {
+    pub(super) fn key(&mut self, text: &[u8]) -> u64 {
         let mut hasher = FixedState::default().build_hasher();
         hasher.write(to_the_minute(text, &mut self.scratch));
         hasher.finish()

@@ -57,9 +57,9 @@ pub(super) fn head_key(head: &[u8]) -> u64 {
     FixedState::default().hash_one(blurred(head))
 }
 
-/// The length of the message that `bytes` starts with, and a key for its template behind the head with `head_key`.
+/// The length of the message that `bytes` starts with, and a key for its template.
 #[inline(always)]
-pub(super) fn message_key(head_key: u64, bytes: &[u8]) -> Option<(usize, u64)> {
+pub(super) fn message_key(bytes: &[u8]) -> Option<(usize, u64)> {
     let mut hasher = FixedState::default().build_hasher();
     for (number, block) in bytes[..bytes.len().min(MAX_TEXT)]
         .as_chunks::<BLOCK>()
@@ -74,7 +74,7 @@ pub(super) fn message_key(head_key: u64, bytes: &[u8]) -> Option<(usize, u64)> {
         if ends != 0 {
             let rest = ends.trailing_zeros() as usize;
             hasher.write_u128(word << (8 * (BLOCK - 1 - rest)));
-            return Some((number * BLOCK + rest, hasher.finish() ^ head_key));
+            return Some((number * BLOCK + rest, hasher.finish()));
         }
         hasher.write_u128(word);
     }
