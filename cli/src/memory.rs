@@ -20,6 +20,9 @@ const REFUSAL: &str = "nccl-triage: these logs need more memory than this proces
 const PAUSE: Duration = Duration::from_millis(10);
 /// The rest is for what is allocated during a pause.
 const USABLE_PERCENT: u64 = 90;
+/// A block of this size gets a mapping of its own.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+const MAPPED_FROM: i32 = 4 << 20;
 
 /// The system's allocator, for limits that it runs into, such as those of `ulimit`.
 struct Refusing;
@@ -66,7 +69,7 @@ pub fn keep_what_is_freed() {
     // SAFETY: the calls take only numbers, and no other thread runs yet.
     unsafe {
         libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, MAPPED_FROM);
     }
 }
 
@@ -74,14 +77,21 @@ pub fn keep_what_is_freed() {
 #[allow(unsafe_code)]
 pub fn prefer_huge_pages() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: the block is freed once, and the advice changes no contents, whatever lies in its range.
+    // SAFETY: no other thread runs yet, the advice changes no contents, and the block is freed once.
     unsafe {
-        const SIZE: usize = 32 << 20;
-        libc::mallopt(libc::M_TOP_PAD, SIZE as i32);
-        let block = libc::malloc(1 << 20);
-        let page = block.map_addr(|at| at.next_multiple_of(1 << 16));
-        libc::madvise(page, SIZE, libc::MADV_HUGEPAGE);
+        const SIZE: usize = 30 << 20;
+        /// A multiple of every system's page.
+        const PAGE: usize = 64 << 10;
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        let block = libc::malloc(SIZE);
+        // It is never freed, so that glibc cannot give back the room below it.
+        std::hint::black_box(libc::malloc(1 << 20));
+        if !block.is_null() {
+            let start = block.map_addr(|at| at.next_multiple_of(PAGE));
+            libc::madvise(start, SIZE - PAGE, libc::MADV_HUGEPAGE);
+        }
         libc::free(block);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, MAPPED_FROM);
     }
 }
 
