@@ -6,7 +6,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use triage_parser::{Shape, Time, messages, nccl::Event};
+use triage_parser::{Shape, clocks::Clocks, messages, nccl::Event};
 use triage_scan::Excerpt;
 
 /// How many bytes of excerpts stay as they are.
@@ -26,8 +26,8 @@ pub struct Held {
     /// The digest that held it, and whether the user named that.
     pub(crate) digest: Option<(String, bool)>,
     pub(crate) file: Option<PathBuf>,
-    /// That of its [`Excerpt::clocks`], which other files of the input may share.
-    pub poured_at: Option<Time>,
+    /// Its [`Excerpt::clocks`], which are known without unpacking it.
+    pub clocks: Clocks,
 }
 
 /// The memory for excerpts that are not packed.
@@ -82,7 +82,7 @@ impl Budget {
         }
         let json = serde_json::to_vec(&excerpt).expect("an excerpt is valid JSON");
         let packed = zstd::bulk::compress(&json, 1).expect("memory can be written");
-        let poured_at = excerpt.clocks().poured_at;
+        let clocks = excerpt.clocks();
         let outside = Excerpt {
             path: excerpt.path,
             problem: excerpt.problem,
@@ -92,7 +92,7 @@ impl Budget {
         };
         Held {
             packed: Some(packed.as_slice().into()),
-            poured_at,
+            clocks,
             ..outside.into()
         }
     }
@@ -119,7 +119,7 @@ fn first_communicators_size(excerpt: &Excerpt) -> Option<u32> {
 impl From<Excerpt> for Held {
     fn from(excerpt: Excerpt) -> Self {
         Self {
-            poured_at: excerpt.clocks().poured_at,
+            clocks: excerpt.clocks(),
             excerpt,
             packed: None,
             digest: None,

@@ -61,16 +61,8 @@ struct Reader<'a> {
 
 /// By file, then by line.
 pub(crate) fn all<'a>(corpus: &'a Corpus, files: &[&'a Excerpt]) -> Vec<Entry<'a>> {
-    let clocks: Vec<_> = files.par_iter().map(|file| file.clocks()).collect();
-    let poured_at = clocks.iter().find_map(|it| it.poured_at);
-    let entries = |file: usize| {
-        entries(
-            corpus,
-            file,
-            files[file],
-            clocks[file].or_poured_at(poured_at),
-        )
-    };
+    let clocks = Clocks::together(files.par_iter().map(|file| file.clocks()).collect());
+    let entries = |file: usize| entries(corpus, file, files[file], clocks[file]);
     if files.len() == 1 {
         return entries(0);
     }

@@ -22,6 +22,7 @@ use regex::Regex;
 use triage_corpus::Corpus;
 use triage_input::Held;
 use triage_parser::Time;
+use triage_parser::clocks::Clocks;
 use triage_report::{GroupedBy, Report};
 use triage_rules::Known;
 use triage_scan::Excerpt;
@@ -209,9 +210,9 @@ impl Split {
         // Where the scheduler's ids settle everything, no line needs a closer look.
         let is_settled = pieces.len() == 1 || pieces.iter().all(|piece| piece.job_id.is_some());
         if !is_settled {
-            let poured_at = files.iter().find_map(|file| file.poured_at);
+            let clocks = Clocks::together(files.iter().map(|file| file.clocks).collect());
             pieces.par_iter_mut().for_each(|piece| {
-                piece.outline = read::outline(corpus, files, &piece.files, poured_at)
+                piece.outline = read::outline(corpus, files, &piece.files, &clocks)
             });
         }
         let sorted = if pieces.len() > 1 {

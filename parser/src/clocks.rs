@@ -35,7 +35,7 @@ pub struct Clocks {
     /// The half hours by which the collector is ahead on most lines that have both.
     zone: Option<i8>,
     /// When the collector got all at once what was written earlier. Its times of that moment say nothing of the job.
-    pub poured_at: Option<Time>,
+    poured_at: Option<Time>,
 }
 
 impl Clocks {
@@ -71,12 +71,13 @@ impl Clocks {
         }
     }
 
-    /// Logs that were printed together show that moment only where a logger gave times.
-    pub fn or_poured_at(self, moment: Option<Time>) -> Self {
-        Self {
-            poured_at: self.poured_at.or(moment),
-            ..self
+    /// Those of several logs. Logs that were printed together show that moment only where a logger gave times.
+    pub fn together(mut all: Vec<Self>) -> Vec<Self> {
+        let moment = all.iter().find_map(|clocks| clocks.poured_at);
+        for clocks in &mut all {
+            clocks.poured_at = clocks.poured_at.or(moment);
         }
+        all
     }
 
     /// When a message was written, in the collector's zone if it has one.

@@ -59,12 +59,12 @@ const NOT_LOGS: &[&str] = &[
     "csv", "ipynb", "md", "py", "sbatch", "sh", "slurm", "toml", "yaml", "yml",
 ];
 
-/// The outline of the `chosen` files together. Any of them may have been printed at `poured_at`.
+/// The outline of the `chosen` files together. `clocks` are those of all `files`.
 pub(super) fn outline(
     corpus: &Corpus,
     files: &[Held],
     chosen: &[usize],
-    poured_at: Option<Time>,
+    clocks: &[Clocks],
 ) -> Outline {
     let read = |batch: &[usize]| {
         let mut reader = Reader {
@@ -77,7 +77,7 @@ pub(super) fn outline(
         };
         batch
             .iter()
-            .for_each(|file| reader.read_file(&files[*file].open(), poured_at));
+            .for_each(|file| reader.read_file(&files[*file].open(), clocks[*file]));
         reader.finish()
     };
     let join = |mut first: Outline, second: Outline| {
@@ -104,7 +104,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn read_file(&mut self, excerpt: &Excerpt, poured_at: Option<Time>) {
+    fn read_file(&mut self, excerpt: &Excerpt, clocks: Clocks) {
         let name = &excerpt.path[names::folder_of(&excerpt.path).len()..];
         let words = || name.split(|c: char| !c.is_ascii_alphabetic());
         let is_tools = words().any(|word| TOOLS.contains(&word));
@@ -138,7 +138,7 @@ impl Reader<'_> {
                     .any(|group| group.name == "0" && !group.members.is_empty());
             }
         }
-        self.clocks = excerpt.clocks().or_poured_at(poured_at);
+        self.clocks = clocks;
         let mut shows_a_job = false;
         for message in excerpt.lines.iter().flat_map(|line| messages(&line.text)) {
             shows_a_job |= self.read(&message);
