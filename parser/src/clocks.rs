@@ -129,9 +129,9 @@ fn is_same_moment(one: Time, other: Time) -> bool {
     one.seconds_after(other).abs() <= CLOCK_ERROR
 }
 
-/// The half hours by which `one` is ahead of `other`, if they may be one moment in two zones.
-pub fn zone_between(one: Time, other: Time) -> Option<i8> {
-    let ahead = one.seconds_after(other);
+/// The half hours between two times, if they may be one moment in two zones.
+fn zone_between(collected: Time, own: Time) -> Option<i8> {
+    let ahead = collected.seconds_after(own);
     let zone = (ahead + HALF_HOUR / 2).div_euclid(HALF_HOUR);
     ((ahead - zone * HALF_HOUR).abs() <= CLOCK_ERROR && zone.abs() <= MAX_ZONES)
         .then_some(zone as i8)

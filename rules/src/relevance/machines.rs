@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 use triage_corpus::{Fact, Trait};
 use triage_job::{Entry, Job};
-use triage_parser::{Time, clocks::zone_between, uptime, watchdog::Event};
+use triage_parser::{Time, uptime, watchdog::Event};
 
 use crate::errors::{Error, Relevance, broke_a_transfer, proves_failure};
 
@@ -64,8 +64,7 @@ pub(super) fn find_unrelated(job: &Job, ended_badly: bool, errors: &mut [Error])
         Event::TimedOut(work) => work.timeout_ms,
         _ => None,
     });
-    let timeout = timeouts.max().unwrap_or(0).min(1 << 40) as i64 / 1000;
-    let window = -(timeout + LEAD_TIME)..=LAG_TIME;
+    let window = -(timeouts.max().unwrap_or(0).min(1 << 40) as i64 / 1000 + LEAD_TIME)..=LAG_TIME;
     let pids: FxHashSet<u32> = own().filter_map(|entry| entry.who().pid).collect();
     let hosts: FxHashSet<_> = own().map(|entry| entry.who().host).collect();
     let placed = job.ranks.values().filter(|who| who.host.is_some()).count();
@@ -89,20 +88,10 @@ pub(super) fn find_unrelated(job: &Job, ended_badly: bool, errors: &mut [Error])
             (Some(time), None, Some(start)) if start.seconds_after(time) > DAY => Some(false),
             _ => is_long_past(job, entry, failed_at.or(job.started)).then_some(false),
         };
-        // A container is often on UTC and its host is not. Only a pid makes that more likely than chance.
-        let is_zones_apart = || {
-            let times = time_of(entry).zip(failed_at).filter(|_| !is_in_one_file);
-            times.is_some_and(|(time, failure)| {
-                let mut faults = [0, -timeout]
-                    .into_iter()
-                    .filter_map(|ago| failure.plus(ago));
-                faults.any(|fault| zone_between(time, fault).is_some())
-            })
-        };
         // A container's pids are not the kernel's, so another pid proves nothing where the times agree.
         let related = match entry.who().pid.filter(|_| !pids.is_empty()) {
             Some(pid) if pids.contains(&pid) => {
-                (in_time != Some(false) || is_zones_apart()) && (failed || job.finishes.is_empty())
+                in_time != Some(false) && (failed || job.finishes.is_empty())
             }
             Some(_) => {
                 failed && in_time == Some(true) && entry.get("program").is_none_or(may_be_a_rank)

@@ -48,27 +48,6 @@ fn an_xid_of_another_time_host_or_process_takes_no_blame() {
 }
 
 #[test]
-fn a_ranks_own_xid_counts_on_a_host_in_another_time_zone() {
-    let (blamed, passed_over) = ("failed gpu.hardware 1 n2", "failed collective.timeout");
-    for (time, pid, expected) in [
-        ("Mar  1 04:00:01", 80, blamed),
-        ("Mar  1 17:40:01", 80, blamed),
-        ("Mar  1 04:00:01", 5151, passed_over),
-        ("Mar  1 04:20:00", 80, passed_over),
-        ("Feb 20 12:00:01", 80, passed_over),
-    ] {
-        let line = format!(
-            "{time} n2 kernel: NVRM: Xid (PCI:0000:3b:00): 79, pid={pid}, name=python, GPU has fallen off the bus."
-        );
-        assert_eq!(
-            gist(&with_kernel_line(&timeouts(), &line)),
-            expected,
-            "{line}"
-        );
-    }
-}
-
-#[test]
 fn an_undated_xid_drains_no_host_and_yields_to_an_exception() {
     let line = "[1234.5] NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.";
     assert_eq!(
