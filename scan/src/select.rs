@@ -192,12 +192,12 @@ pub(crate) fn choose(
     let mut after_nccl_or_junk = false;
     for (position, message) in messages(text).enumerate() {
         choice.is_particular |= position > 0;
+        choice.opens_stack |= stack::Line::heading(message.body).is_some();
         let what = if let Shape::Nccl(nccl) = &message.shape {
             choice.damaged |= after_nccl_or_junk;
             nccl_kind(Some(corpus), &message, nccl, line, calls, &mut choice)
         } else {
             choice.only_nccl &= message.body.is_empty();
-            choice.opens_stack |= stack::Line::heading(message.body).is_some();
             other_kind(corpus, &message, follows, &mut choice)
         };
         after_nccl_or_junk = !message.body.contains("%|");

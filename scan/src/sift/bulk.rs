@@ -68,6 +68,7 @@ impl Sifter<'_> {
         } = &mut self.known.patterns;
         let mut count = |at: usize, number| {
             let (head, rest) = bytes[at..].split_at_checked(head_length)?;
+            channels::is_channel(rest).then_some(())?;
             let (length, key) = templates::message_key(rest)?;
             let end = at + head_length + length;
             let next = next_line(bytes, end).filter(|next| next - at <= MAX_TEXT)?;
