@@ -11,7 +11,7 @@ use triage_scan::CallTrack;
 use crate::{Writer, communicators::Communicator, entry::Content, identity::Identity, job::Job};
 
 /// A member, with its file and track unless it has made no call on this communicator.
-pub type Caller<'a> = (Identity<'a>, Option<(usize, &'a CallTrack)>);
+pub type Caller<'a> = (Arc<Writer<'a>>, Option<(usize, &'a CallTrack)>);
 
 impl<'a> Job<'a> {
     /// The members of each communicator whose calls can be compared by their positions.
@@ -98,17 +98,21 @@ fn groups<'a>(job: &Job<'a>) -> Vec<Vec<Caller<'a>>> {
             .filter(|(_, track)| track.size == Some(callers.len() as u32));
         let world = world
             .map(|(file, track)| {
+                let who = Identity {
+                    host: track.host.as_deref(),
+                    pid: track.pid,
+                    ..Identity::default()
+                };
                 (
-                    Identity {
-                        host: track.host.as_deref(),
-                        pid: track.pid,
-                        ..Identity::default()
-                    },
+                    Arc::new(Writer {
+                        who,
+                        ..Writer::default()
+                    }),
                     Some((*file, *track)),
                 )
             })
             .collect_vec();
-        return if world.iter().map(|(who, _)| who).all_unique() {
+        return if world.iter().map(|(writer, _)| writer.who).all_unique() {
             vec![world]
         } else {
             Vec::new()
@@ -128,7 +132,10 @@ fn groups<'a>(job: &Job<'a>) -> Vec<Vec<Caller<'a>>> {
         callers.extend(members.map(|member| {
             let wanted = (member.who().host, member.who().pid, member.pointer);
             let found = tracks.find(hash(wanted), |at| key(track(at)) == wanted);
-            (member.who(), found.map(|at| job.calls[*at as usize]))
+            (
+                member.writer.clone(),
+                found.map(|at| job.calls[*at as usize]),
+            )
         }));
         callers
     };

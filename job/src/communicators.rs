@@ -22,7 +22,7 @@ pub struct Communicator<W> {
 
 /// One rank of a communicator.
 pub struct Member<W> {
-    writer: W,
+    pub(crate) writer: W,
     /// Within the communicator.
     pub rank: u32,
     /// The communicator's address in that process.

@@ -49,12 +49,12 @@ pub(crate) fn candidate<'a>(case: &Case<'a>) -> Option<Candidate<'a>> {
 /// Whether the laggards are whole hosts, as when one host's log was copied or flushed before the others.
 /// A lone rank that lacks just the last call is more likely stuck.
 fn may_be_older_logs(groups: &[Vec<Caller>], candidate: &Candidate) -> bool {
-    let is_blamed = |(who, _): &&Caller| candidate.culprits.binary_search(who).is_ok();
+    let is_blamed = |(writer, _): &&Caller| candidate.culprits.binary_search(&writer.who).is_ok();
     let hosts: FxHashSet<_> = candidate.culprits.iter().map(|who| who.host).collect();
     let mut on_their_hosts = groups
         .iter()
         .flatten()
-        .filter(|(who, _)| hosts.contains(&who.host));
+        .filter(|(writer, _)| hosts.contains(&writer.who.host));
     let lacks_several = |group: &Vec<Caller>| {
         let most = group.iter().map(count).max().unwrap_or(0);
         group
@@ -76,7 +76,7 @@ fn call_at(track: &CallTrack, position: u64) -> Option<(u64, Call)> {
     track.tail.iter().rev().nth(back as usize).copied()
 }
 
-fn member<'a>((who, track): &Caller<'a>, position: u64) -> Position<'a> {
+fn member<'a>((writer, track): &Caller<'a>, position: u64) -> Position<'a> {
     let record = track.and_then(|(file, track)| {
         let (line, call) = call_at(track, position).or(track.tail.last().copied())?;
         Some(Record {
@@ -86,7 +86,7 @@ fn member<'a>((who, track): &Caller<'a>, position: u64) -> Position<'a> {
             stack: Vec::new(),
         })
     });
-    Position::recorded(*who, record)
+    Position::recorded(writer.who, record)
 }
 
 fn place(group: &[Caller], position: u64) -> String {
@@ -132,7 +132,7 @@ fn mismatch<'a>(case: &Case<'a>, group: &[Caller<'a>]) -> Option<Candidate<'a>> 
             .map(|found| found.1)
             .all_equal()
     }) {
-        let calls = group.iter().filter_map(|(who, track)| {
+        let calls = group.iter().filter_map(|(writer, track)| {
             let (file, track) = (*track)?;
             let (_, hash, line) = checkpoint(track, position)?;
             let record = Record {
@@ -141,7 +141,10 @@ fn mismatch<'a>(case: &Case<'a>, group: &[Caller<'a>]) -> Option<Candidate<'a>> 
                 text: "NCCL INFO … opCount …".into(),
                 stack: Vec::new(),
             };
-            Some((hash.to_string(), Position::recorded(*who, Some(record))))
+            Some((
+                hash.to_string(),
+                Position::recorded(writer.who, Some(record)),
+            ))
         });
         let candidate = disagreement(
             case,
@@ -205,7 +208,7 @@ fn in_transfer<'a>(groups: &[Vec<Caller<'a>>]) -> FxHashSet<Identity<'a>> {
     for (who, (_, track)) in groups
         .iter()
         .flatten()
-        .filter_map(|(who, track)| who.key().zip(*track))
+        .filter_map(|(writer, track)| writer.who.key().zip(*track))
     {
         let (transfer, call) = last.entry(who).or_default();
         (*transfer, *call) = (
@@ -223,6 +226,6 @@ fn in_transfer<'a>(groups: &[Vec<Caller<'a>>]) -> FxHashSet<Identity<'a>> {
 fn is_settled(group: &[Caller], candidate: &Candidate) -> bool {
     let others = group
         .iter()
-        .filter(|(who, _)| candidate.culprits.binary_search(who).is_err());
+        .filter(|(writer, _)| candidate.culprits.binary_search(&writer.who).is_err());
     others.map(count).unique().count() <= 3
 }

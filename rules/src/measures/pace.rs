@@ -166,7 +166,7 @@ fn from_calls<'a>(job: &Job<'a>) -> Source<'a> {
     for (number, group) in job.callers().into_iter().enumerate() {
         for (who, file, calls) in group
             .iter()
-            .filter_map(|(who, calls)| calls.map(|(file, calls)| (who, file, calls)))
+            .filter_map(|(writer, calls)| calls.map(|(file, calls)| (writer.who, file, calls)))
         {
             let times = calls.times.as_deref().unwrap_or(&NO_TIMES);
             let track = Track {
@@ -178,7 +178,7 @@ fn from_calls<'a>(job: &Job<'a>) -> Source<'a> {
                 precision: times.precision,
                 ..track(number, &times.calls)
             };
-            let who = who.rank.map_or(*who, |rank| job.who(rank));
+            let who = who.rank.map_or(who, |rank| job.who(rank));
             let line = calls
                 .tail
                 .last()
