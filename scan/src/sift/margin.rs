@@ -3,9 +3,9 @@
 mod front;
 mod stamps;
 
-use std::{borrow::Cow, cell::RefCell};
+use std::{borrow::Cow, cell::RefCell, sync::LazyLock};
 
-use memchr::memchr;
+use memchr::{memchr, memmem::Finder};
 use rustc_hash::FxHashSet;
 
 use triage_corpus::Corpus;
@@ -28,6 +28,9 @@ const MAX_WITNESSES: usize = 32;
 /// So many lines with nothing unknown in front show that the log has no such prefix.
 const ENOUGH_BARE: usize = 4;
 
+/// One of the anchors.
+static NCCL: LazyLock<Finder> = LazyLock::new(|| Finder::new("NCCL "));
+
 /// The layers, from the outside in. Empty for a log that is as its job wrote it.
 #[derive(Default, PartialEq)]
 pub(crate) struct Margin {
@@ -48,6 +51,10 @@ impl Margin {
     ) -> Option<Self> {
         let templates = RefCell::new(templates);
         let anchored = lines(block).filter(|raw| {
+            // Its addresses would make a new template of each.
+            if NCCL.find(raw).is_some() {
+                return true;
+            }
             let mut templates = templates.borrow_mut();
             let stop = templates.find(
                 &scanner.anchors,
