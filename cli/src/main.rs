@@ -30,7 +30,6 @@ use crate::args::{Cli, Command};
 const COULD_NOT_TELL: u8 = 2;
 
 fn main() -> ExitCode {
-    memory::keep_what_is_freed();
     match dispatch(Cli::read()) {
         Ok(code) => ExitCode::from(code),
         Err(error) => {
@@ -51,7 +50,6 @@ fn dispatch(mut cli: Cli) -> anyhow::Result<u8> {
     }
     // These two must stay to look after their children.
     if !matches!(cli.command, Some(Command::Run(_) | Command::Repro(_))) {
-        memory::prefer_huge_pages();
         memory::watch();
     }
     let corpus = match site_rules::muted_corpus(&cli.rules, &cli.mute) {

@@ -1,7 +1,7 @@
 //! The allocator. Where memory runs out, the process ends with a message before it would abort or be killed.
 
 use std::{
-    alloc::{GlobalAlloc, Layout, System},
+    alloc::{GlobalAlloc, Layout},
     fs,
     io::{self, Write},
     path::Path,
@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use mimalloc::MiMalloc;
 use procfs::{Current, Meminfo, ProcessCGroup, process::Process};
 
 use crate::COULD_NOT_TELL;
@@ -20,33 +21,33 @@ const REFUSAL: &str = "nccl-triage: these logs need more memory than this proces
 const PAUSE: Duration = Duration::from_millis(10);
 /// The rest is for what is allocated during a pause.
 const USABLE_PERCENT: u64 = 90;
-/// A block of this size gets a mapping of its own.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-const MAPPED_FROM: i32 = 4 << 20;
+/// What was freed is given back each time that the process has grown by so many bytes.
+const GROWTH: u64 = 16 << 20;
 
-/// The system's allocator, for limits that it runs into, such as those of `ulimit`.
+/// mimalloc, for limits that it runs into, such as those of `ulimit`. With glibc's own, page faults and blocks that
+/// another thread frees take a tenth of the time.
 struct Refusing;
 
 #[global_allocator]
 static ALLOCATOR: Refusing = Refusing;
 
-// SAFETY: each call is passed on to `System` as it is, and `refuse` does not unwind.
+// SAFETY: each call is passed on to `MiMalloc` as it is, and `refuse` does not unwind.
 #[allow(unsafe_code)]
 unsafe impl GlobalAlloc for Refusing {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        granted(unsafe { System.alloc(layout) })
+        granted(unsafe { MiMalloc.alloc(layout) })
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        granted(unsafe { System.alloc_zeroed(layout) })
+        granted(unsafe { MiMalloc.alloc_zeroed(layout) })
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        granted(unsafe { System.realloc(block, layout, size) })
+        granted(unsafe { MiMalloc.realloc(block, layout, size) })
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        unsafe { System.dealloc(block, layout) }
+        unsafe { MiMalloc.dealloc(block, layout) }
     }
 }
 
@@ -62,39 +63,6 @@ fn refuse() -> ! {
     process::exit(COULD_NOT_TELL.into())
 }
 
-/// By default glibc gives back the room of each dump and chunk, and the next one takes a page fault for every 4 KiB.
-#[allow(unsafe_code)]
-pub fn keep_what_is_freed() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: the calls take only numbers, and no other thread runs yet.
-    unsafe {
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, MAPPED_FROM);
-    }
-}
-
-/// Asks for huge pages for the first part of the heap. Page faults are a tenth of the time that one long log takes.
-#[allow(unsafe_code)]
-pub fn prefer_huge_pages() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: no other thread runs yet, the advice changes no contents, and the block is freed once.
-    unsafe {
-        const SIZE: usize = 30 << 20;
-        /// A multiple of every system's page.
-        const PAGE: usize = 64 << 10;
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
-        let block = libc::malloc(SIZE);
-        // It is never freed, so that glibc cannot give back the room below it.
-        std::hint::black_box(libc::malloc(1 << 20));
-        if !block.is_null() {
-            let start = block.map_addr(|at| at.next_multiple_of(PAGE));
-            libc::madvise(start, SIZE - PAGE, libc::MADV_HUGEPAGE);
-        }
-        libc::free(block);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, MAPPED_FROM);
-    }
-}
-
 /// Watches the limits that no allocation fails on: the machine's memory, and that of the process's cgroups.
 pub fn watch() {
     let watch = || -> Option<()> {
@@ -105,11 +73,16 @@ pub fn watch() {
         let limit = cgroup_limit(Path::new("/sys/fs/cgroup"), &groups)
             .unwrap_or(u64::MAX)
             .min(machine.mem_total + machine.swap_total);
-        let pages = limit / 100 * USABLE_PERCENT / procfs::page_size();
+        let mut given_back_at = 4 * GROWTH;
         loop {
-            let used = own.statm().ok()?;
-            if used.resident.saturating_sub(used.shared) > pages {
+            let pages = own.statm().ok()?;
+            let used = pages.resident.saturating_sub(pages.shared) * procfs::page_size();
+            if used > limit / 100 * USABLE_PERCENT {
                 refuse();
+            } else if used > given_back_at + GROWTH {
+                // By itself it waits a second, and meanwhile takes new room for blocks of other sizes.
+                mimalloc::collect(true);
+                given_back_at = used;
             }
             thread::sleep(PAUSE);
         }
