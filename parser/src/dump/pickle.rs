@@ -33,10 +33,16 @@ fn run(bytes: &[u8]) -> Result<Data<'_>, Refusal> {
         slots: Vec::new(),
         limit: bytes.len(),
     };
-    for _ in 0..=MAX_STEPS {
+    let mut steps = 0..=MAX_STEPS;
+    while steps.next().is_some() {
+        // Most of a dump is these, and the jump to an arm below is often guessed wrong.
+        while let [b'h', rest @ ..] = input.0 {
+            input.0 = rest;
+            stack.push(memo.get(input.short_slot()?)?);
+            steps.next().ok_or(TooLarge)?;
+        }
         let [opcode] = input.bytes()?;
         let index = match opcode {
-            b'h' => memo.get(input.short_slot()?)?,
             b'j' => memo.get(input.long_slot()?)?,
             b'}' => data.add(Value::Dict(Items::NONE)),
             b']' | b')' => data.add(Value::List(Items::NONE)),
