@@ -56,6 +56,8 @@ pub(crate) struct Chunks<R> {
     reader: Source<R>,
     /// What was read ahead, and how much of it has been passed on.
     held: (Vec<u8>, usize),
+    /// It fits one chunk, so it was left where it is.
+    is_in_buffer: bool,
     size: usize,
     /// The last lines of the previous chunk, and then the start of a line that it could not finish.
     carry: Vec<u8>,
@@ -93,6 +95,7 @@ impl<R: Read> Chunks<R> {
         Self {
             reader,
             held,
+            is_in_buffer: false,
             size,
             carry: Vec::new(),
             context: 0,
@@ -104,7 +107,8 @@ impl<R: Read> Chunks<R> {
         }
     }
 
-    /// Reads on until `look` finds its answer in a block, or `limit` bytes are held. The chunks still get them all.
+    /// Reads on until `look` finds its answer in a block, or `limit` bytes are held. The chunks still get them all,
+    /// if the first is read into `spare`.
     pub(crate) fn look_ahead<T>(
         &mut self,
         spare: &mut Buffer,
@@ -118,11 +122,10 @@ impl<R: Read> Chunks<R> {
             self.reader.read_block(held, BLOCK);
             found = look(&held[start..]);
         }
-        // A short look leaves the buffer to its owner, which has a use for its room.
-        self.held.0 = match held.len() > self.size {
-            true => std::mem::take(held).into_vec(),
-            false => held.to_vec(),
-        };
+        self.is_in_buffer = held.len() <= self.size;
+        if !self.is_in_buffer {
+            self.held.0 = std::mem::take(held).into_vec();
+        }
         found
     }
 
@@ -130,7 +133,9 @@ impl<R: Read> Chunks<R> {
         if self.ended {
             return None;
         }
-        buffer.filled = 0;
+        if !self.is_in_buffer {
+            buffer.filled = 0;
+        }
         buffer.extend(&self.carry);
         self.carry.clear();
         let mut searched = self.context;
@@ -174,9 +179,12 @@ impl<R: Read> Chunks<R> {
 
     fn fill(&mut self, buffer: &mut Buffer) {
         let (ahead, passed) = &mut self.held;
-        let held = self.size.min(ahead.len() - *passed);
+        let mut held = self.size.min(ahead.len() - *passed);
         buffer.extend(&ahead[*passed..][..held]);
         *passed += held;
+        if std::mem::take(&mut self.is_in_buffer) {
+            held = buffer.len();
+        }
         if held < self.size {
             self.held = Default::default();
             self.reader.read_block(buffer, self.size - held);

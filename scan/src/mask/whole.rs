@@ -142,7 +142,17 @@ impl Excerpt {
         // The tracks of calls are many, and hold only numbers and the names of hosts.
         let (lines, calls) = (mem::take(&mut self.lines), mem::take(&mut self.calls));
         let readings = mem::take(&mut self.readings);
-        mask_all(self);
+        // Of most logs only numbers are left then, and a job may have a file for each rank.
+        let path = mask_path(&mem::take(&mut self.path));
+        let numbers = Self {
+            line_count: self.line_count,
+            last_other_line: self.last_other_line,
+            ..Self::default()
+        };
+        if *self != numbers {
+            mask_all(self);
+        }
+        self.path = path;
         (self.lines, self.calls, self.readings) = (lines, calls, readings);
     }
 }
