@@ -120,15 +120,12 @@ pub(crate) fn split<'a>(files: &[&Excerpt], mut entries: Vec<Entry<'a>>) -> Vec<
         })
     });
     let numbers = numbers.collect_vec();
-    for (number, size) in numbers
-        .iter()
-        .flatten()
-        .dedup_with_count()
-        .map(|(size, number)| (*number, size))
-        .into_grouping_map()
-        .sum()
-    {
-        attempts[number].entries.reserve_exact(size);
+    let mut sizes = vec![0; count];
+    for number in numbers.iter().flatten() {
+        sizes[*number] += 1;
+    }
+    for (attempt, size) in attempts.iter_mut().zip(sizes) {
+        attempt.entries.reserve_exact(size);
     }
     for (entry, number) in entries.into_iter().zip(numbers) {
         if let Some(number) = number {

@@ -180,17 +180,21 @@ proptest! {
 
     #[test]
     fn channels_that_are_only_counted_are_kept_as_if_parsed(
-        lines in vec((select(&["", " 3: ", "\x1b[36m(Worker pid=12)\x1b[0m "][..]), 1..3u8, 0..99u8, select(PATHS)), 1..8),
+        lines in vec((select(&["", " 3: ", "\x1b[36m(Worker pid=12)\x1b[0m "][..]), 1..3u8, 0..99u8, select(PATHS)), 1..60),
+        few in 1..8usize,
         order in vec((any::<prop::sample::Index>(), 0..32u8, prop_oneof![9 => Just(None), 1 => select(OTHER_LINES).prop_map(Some)]), 1..120),
     ) {
-        let line = |(index, channel, other): &(prop::sample::Index, u8, Option<&str>)| {
-            let (front, pid, peer, path) = index.get(&lines);
+        let line = |lines: &[(&str, u8, u8, &str)], (index, channel, other): &(prop::sample::Index, u8, Option<&str>)| {
+            let (front, pid, peer, path) = index.get(lines);
             let other = other.map_or(String::new(), |line| format!("{line}\n"));
             format!("{other}{front}a:{pid}:1 [0] {MARKER}Channel {channel:02}/0 : 0[0] -> {peer}[0] via {path}\n")
         };
-        let log: String = order.iter().map(line).collect();
-        let [tuned, general] = SCANNERS.each_ref().map(|scanner| scanner.scan_text(String::new(), log.as_bytes()));
-        prop_assert_eq!(tuned, general);
+        // Runs of lines that look alike come only where few differ.
+        for lines in [&lines[..], &lines[..few.min(lines.len())]] {
+            let log: String = order.iter().map(|it| line(lines, it)).collect();
+            let [tuned, general] = SCANNERS.each_ref().map(|scanner| scanner.scan_text(String::new(), log.as_bytes()));
+            prop_assert_eq!(tuned, general);
+        }
     }
 }
 
