@@ -60,6 +60,32 @@ fn a_back_trace_is_thinned_only_if_the_hosts_first_process_has_the_same() {
 }
 
 #[test]
+fn files_of_one_process_each_lose_only_what_their_hosts_first_says() {
+    let corpus = Corpus::built_in();
+    let scanner = Scanner::new(&corpus);
+    let file = |(rank, (host, id, protocol))| {
+        let head = format!("{host}:7{rank}:7{rank} [{rank}] NCCL INFO");
+        let log = format!(
+            "{head} NCCL_PROTO set by environment to {protocol}\n\
+             {head} Using network IB\n\
+             {head} comm 0x10 rank {rank} nranks 1024 cudaDev {rank} busId {rank}000 commId {id} - Init COMPLETE\n\
+             {head} Connected all rings\n"
+        );
+        scanner.scan_text(String::new(), log.as_bytes())
+    };
+    let processes = [
+        ("a", "0x1", "LL"),
+        ("a", "0x1", "LL"),
+        ("a", "0x1", "Simple"),
+        ("b", "0x1", "LL"),
+        ("a", "0x2", "LL"),
+    ];
+    let files: Vec<_> = processes.into_iter().enumerate().map(file).collect();
+    let repeated = triage_scan::repeated_lines(&files.iter().collect::<Vec<_>>());
+    assert_eq!(repeated, [&[][..], &[1, 2], &[2], &[], &[]]);
+}
+
+#[test]
 fn a_summary_that_comes_again_is_folded_by_whole_blocks() {
     let block = |rank: u32, pid: u32| {
         format!(

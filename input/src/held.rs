@@ -22,12 +22,10 @@ const DUMP_BYTES: usize = 16 << 10;
 pub struct Held {
     /// The whole excerpt, or only its path, problem and count of lines.
     pub(crate) excerpt: Excerpt,
-    pub(crate) packed: Option<Box<[u8]>>,
+    pub(crate) packed: Option<(Box<[u8]>, Clocks)>,
     /// The digest that held it, and whether the user named that.
     pub(crate) digest: Option<(String, bool)>,
     pub(crate) file: Option<PathBuf>,
-    /// Its [`Excerpt::clocks`], which are known without unpacking it.
-    pub clocks: Clocks,
 }
 
 /// The memory for excerpts that are not packed.
@@ -91,8 +89,7 @@ impl Budget {
             ..Excerpt::default()
         };
         Held {
-            packed: Some(packed.as_slice().into()),
-            clocks,
+            packed: Some((packed.as_slice().into(), clocks)),
             ..outside.into()
         }
     }
@@ -119,7 +116,6 @@ fn first_communicators_size(excerpt: &Excerpt) -> Option<u32> {
 impl From<Excerpt> for Held {
     fn from(excerpt: Excerpt) -> Self {
         Self {
-            clocks: excerpt.clocks(),
             excerpt,
             packed: None,
             digest: None,
@@ -149,9 +145,17 @@ impl Held {
         self.file.as_deref()
     }
 
+    /// Its [`Excerpt::clocks`], which are known without unpacking it.
+    pub fn clocks(&self) -> Clocks {
+        match self.packed {
+            Some((_, clocks)) => clocks,
+            None => self.excerpt.clocks(),
+        }
+    }
+
     /// The whole excerpt.
     pub fn open(&self) -> Cow<'_, Excerpt> {
-        let Some(packed) = &self.packed else {
+        let Some((packed, _)) = &self.packed else {
             return Cow::Borrowed(&self.excerpt);
         };
         let json = zstd::decode_all(&**packed).expect("this process packed it");

@@ -13,7 +13,7 @@ use triage_parser::{
     progress::{Progress, Style},
     python, rank_list, remarks, torchrun, watchdog,
 };
-use triage_scan::{Excerpt, Line};
+use triage_scan::{Excerpt, Line, repeated_lines};
 
 use crate::{
     engine::Engine,
@@ -62,11 +62,13 @@ struct Reader<'a> {
 /// By file, then by line.
 pub(crate) fn all<'a>(corpus: &'a Corpus, files: &[&'a Excerpt]) -> Vec<Entry<'a>> {
     let clocks = Clocks::together(files.par_iter().map(|file| file.clocks()).collect());
-    let entries = |file: usize| entries(corpus, file, files[file], clocks[file]);
+    let repeated = repeated_lines(files);
+    let entries = |file: usize| entries(corpus, file, files[file], &repeated[file], clocks[file]);
     if files.len() == 1 {
         return entries(0);
     }
-    let mut all = Vec::with_capacity(files.iter().map(|file| file.lines.len()).sum());
+    let to_read = |file: usize| files[file].lines.len() - repeated[file].len();
+    let mut all = Vec::with_capacity((0..files.len()).map(to_read).sum());
     let mut last = Vec::new();
     for (batch, first) in files
         .chunks(BATCH)
@@ -91,13 +93,14 @@ fn entries<'a>(
     corpus: &'a Corpus,
     file: usize,
     excerpt: &'a Excerpt,
+    repeated: &[u64],
     clocks: Clocks,
 ) -> Vec<Entry<'a>> {
     let mut reader = Reader {
         corpus,
         file,
         local_rank: paths::torchrun_folders(&excerpt.path).map(|(_, local_rank)| local_rank),
-        entries: Vec::with_capacity(excerpt.lines.len()),
+        entries: Vec::with_capacity(excerpt.lines.len() - repeated.len()),
         writers: FxHashSet::default(),
         unfinished: FxHashMap::default(),
         tracing: FxHashMap::default(),
@@ -106,7 +109,8 @@ fn entries<'a>(
         clocks,
     };
     let mut parser = Parser::new(corpus, clocks, excerpt.lines.len());
-    for line in own_report::lines_outside(&excerpt.lines) {
+    let is_news = |line: &&Line| repeated.binary_search(&line.number).is_err();
+    for line in own_report::lines_outside(&excerpt.lines).filter(is_news) {
         parser.each(&line.text, |position, parsed| {
             reader.read(line, parsed, position > 0)
         });

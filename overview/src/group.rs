@@ -209,7 +209,7 @@ impl Split {
         // Where the scheduler's ids settle everything, no line needs a closer look.
         let is_settled = pieces.len() == 1 || pieces.iter().all(|piece| piece.job_id.is_some());
         if !is_settled {
-            let clocks = Clocks::together(files.iter().map(|file| file.clocks).collect());
+            let clocks = Clocks::together(files.par_iter().map(Held::clocks).collect());
             pieces.par_iter_mut().for_each(|piece| {
                 piece.outline = read::outline(corpus, files, &piece.files, &clocks)
             });

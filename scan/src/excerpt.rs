@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use triage_parser::{ANCHORS, clocks::Clocks, dump::Dump, kubernetes::Pod};
 
-use crate::{CallTrack, Inspected, Stacks, StepSample};
+use crate::{CallTrack, Inspected, Stacks, StartUp, StepSample};
 
 /// Low enough that sums over a job cannot overflow.
 const MAX_COUNT: u64 = 1 << 40;
@@ -43,6 +43,9 @@ pub struct Excerpt {
     pub growing: bool,
     /// Why the file was read only in part, or not at all.
     pub problem: Option<String>,
+    /// What [`repeated_lines`](crate::repeated_lines) goes by. It only saves time, so it is not stored.
+    #[serde(skip)]
+    pub start_up: Option<StartUp>,
 }
 
 /// A line that was kept.

@@ -31,4 +31,5 @@ pub use scanner::Scanner;
 pub use select::hit_of;
 pub use stacks::{StackDump, Stacks, ThreadDump};
 pub use steps::StepSample;
+pub use thin::{StartUp, repeated_lines};
 pub use trial::{load_corpus, rule_of, why_not};

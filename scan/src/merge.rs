@@ -126,7 +126,7 @@ impl Merger {
             let lines = end.lines.in_order().into_iter();
             tail::restore(&mut kept, lines.map(|line| line.moved(offset, first_line)));
         }
-        thin::thin(&mut kept, large_job);
+        let start_up = thin::thin(&mut kept, large_job);
         for kept in kept {
             // The steps of an attempt that was otherwise left out would pass for an attempt that never failed.
             let follows_a_gap = kept.opens_the_last(Opening::Launch);
@@ -156,6 +156,7 @@ impl Merger {
             inspected: self.inspected.finish(),
             steps: self.steps.finish(),
             stacks,
+            start_up,
             problem: (!is_whole).then(|| TOO_MANY.into()).or(cut),
             ..self.excerpt
         }

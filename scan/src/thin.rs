@@ -2,13 +2,16 @@
 //!
 //! The processes on one GPU of each host lead, and keep what they say of the host. The others keep what is their own.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+mod own_files;
+
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use triage_parser::{
     nccl::{Comm, CommPhase, Event, Transport, Writer},
     remarks::ChannelEnd,
 };
 
-use crate::{fingerprint::hash, fold::Kept};
+pub use self::own_files::{StartUp, repeated_lines};
+use crate::{Line, fingerprint::hash, fold::Kept};
 
 /// A job is large from so many ranks.
 pub(crate) const LARGE_JOB: u32 = 1024;
@@ -36,7 +39,9 @@ enum Topic {
     Started,
     Ready {
         size: u32,
-        gpu: u32,
+        gpu: u16,
+        /// A hash of what its ranks have in common.
+        bond: u32,
     },
     Closed(CommPhase),
     LocalChannel,
@@ -65,7 +70,8 @@ impl Routine {
                     CommPhase::Started => Topic::Started,
                     CommPhase::Ready => Topic::Ready {
                         size: comm.size,
-                        gpu: hash((comm.bus, comm.device)) as u32,
+                        gpu: hash((comm.bus, comm.device)) as u16,
+                        bond: hash((comm.bond, comm.size)) as u32,
                     },
                     CommPhase::Aborted | CommPhase::Destroyed => Topic::Closed(comm.phase),
                 };
@@ -91,11 +97,75 @@ impl Routine {
 /// A process that has a communicator of a large job.
 struct Process {
     leads: bool,
+    bond: u32,
     has_step: bool,
     has_channel: bool,
     /// A hash of all its back-traces.
     frames: u64,
     ending: Ending,
+}
+
+/// What a routine line adds to the later ones of its process.
+enum Worth {
+    Nothing,
+    /// Something of the process itself.
+    Own,
+    /// Only this about its host.
+    Hosts(u64),
+}
+
+impl Process {
+    /// Takes its lines from the last to the first.
+    fn weigh(
+        &mut self,
+        Routine {
+            host,
+            pid,
+            what,
+            topic,
+            ..
+        }: Routine,
+        line: &mut Line,
+        said_later: &mut FxHashSet<(u64, u32, u64)>,
+    ) -> Worth {
+        let mut is_last = |what| said_later.insert((host, pid, what));
+        let own_if = |is_news| if is_news { Worth::Own } else { Worth::Nothing };
+        let hosts_if = |is_hosts| {
+            if is_hosts {
+                Worth::Hosts(what)
+            } else {
+                Worth::Own
+            }
+        };
+        let worth = match topic {
+            Topic::Setup => return Worth::Hosts(what),
+            // The innermost frame still shows that the error was returned.
+            Topic::Frame => return Worth::Own,
+            Topic::OuterFrame => return Worth::Hosts(self.frames),
+            Topic::Closed(_) => {
+                let Some(count) = self.ending.lines() else {
+                    return Worth::Own;
+                };
+                line.count = count;
+                return own_if(is_last(hash("closed")));
+            }
+            Topic::Layout | Topic::LocalChannel if !is_last(what) => Worth::Nothing,
+            Topic::Step | Topic::Layout => hosts_if(self.has_step),
+            Topic::LocalChannel => hosts_if(self.has_channel),
+            Topic::Started => own_if(!said_later.contains(&(host, pid, what))),
+            Topic::Ready { .. } => {
+                is_last(what);
+                Worth::Own
+            }
+            Topic::NetworkChannel => {
+                let receives = ChannelEnd::parse(&line.text).map(|end| end.receives);
+                own_if(is_last(hash((what, receives))))
+            }
+        };
+        self.has_step = true;
+        self.has_channel |= matches!(topic, Topic::LocalChannel | Topic::NetworkChannel);
+        worth
+    }
 }
 
 /// How a process closed its communicators.
@@ -136,10 +206,10 @@ fn routines(lines: &[Kept]) -> impl Iterator<Item = Routine> {
 }
 
 /// `lines` are in the order of their log.
-pub(crate) fn thin(lines: &mut Vec<Kept>, large_job: u32) {
+pub(crate) fn thin(lines: &mut Vec<Kept>, large_job: u32) -> Option<StartUp> {
     let (mut processes, mut leading_gpus) = (FxHashMap::default(), FxHashMap::default());
     for routine in routines(lines) {
-        if let Topic::Ready { size, gpu } = routine.topic
+        if let Topic::Ready { size, gpu, bond } = routine.topic
             && size >= large_job
         {
             let leads = *leading_gpus.entry(routine.host).or_insert(gpu) == gpu;
@@ -147,6 +217,7 @@ pub(crate) fn thin(lines: &mut Vec<Kept>, large_job: u32) {
                 .entry((routine.host, routine.pid))
                 .or_insert(Process {
                     leads,
+                    bond,
                     has_step: false,
                     has_channel: false,
                     frames: 0,
@@ -155,7 +226,7 @@ pub(crate) fn thin(lines: &mut Vec<Kept>, large_job: u32) {
         }
     }
     if processes.is_empty() {
-        return;
+        return None;
     }
     let mut tracing = None;
     for Kept { kind, line, .. } in lines.iter_mut() {
@@ -173,65 +244,44 @@ pub(crate) fn thin(lines: &mut Vec<Kept>, large_job: u32) {
             }
         }
     }
-    let leaders = processes.iter().filter(|(_, process)| process.leads);
-    let said_by_leaders: FxHashSet<_> = routines(lines)
+    let leaders = || processes.iter().filter(|(_, process)| process.leads);
+    let mut said_by_leaders: Vec<_> = routines(lines)
         .filter(|it| processes.get(&(it.host, it.pid)).is_some_and(|it| it.leads))
-        .map(|it| (it.host, it.what))
-        .chain(leaders.map(|((host, _), leader)| (*host, leader.frames)))
+        .map(|it| hash((it.host, it.what)))
+        .chain(leaders().map(|((host, _), leader)| hash((host, leader.frames))))
         .collect();
+    said_by_leaders.sort_unstable();
+    said_by_leaders.dedup();
+    let company = leaders()
+        .next()
+        .filter(|_| processes.len() == 1)
+        .map(|((host, _), alone)| hash((host, alone.bond)));
 
     // Backwards, because a process's last step and last channel tell where it stopped.
-    let mut said_later = FxHashSet::default();
+    let mut said_later = FxHashSet::with_capacity_and_hasher(lines.len(), FxBuildHasher);
+    let mut of_the_host = Vec::new();
     lines.reverse();
-    lines.retain_mut(|kept| {
-        let Some(Routine {
-            host,
-            pid,
-            what,
-            topic,
-            ..
-        }) = kept.kind.routine
-        else {
+    lines.retain_mut(|Kept { kind, line, .. }| {
+        let Some(routine @ Routine { host, pid, .. }) = kind.routine else {
             return true;
         };
         let Some(process) = processes.get_mut(&(host, pid)) else {
             return true;
         };
-        let is_hosts = !process.leads && said_by_leaders.contains(&(host, what));
-        let is_news = match topic {
-            Topic::Setup => !is_hosts,
-            Topic::Step => !is_hosts || !process.has_step,
-            Topic::Layout => {
-                said_later.insert((host, pid, what)) && (!is_hosts || !process.has_step)
+        match process.weigh(routine, line, &mut said_later) {
+            Worth::Nothing => false,
+            Worth::Own => true,
+            Worth::Hosts(what) => {
+                let what = hash((host, what));
+                of_the_host.extend(company.and(Some((line.number, what))));
+                process.leads || said_by_leaders.binary_search(&what).is_err()
             }
-            Topic::Started => !said_later.contains(&(host, pid, what)),
-            Topic::Ready { .. } => {
-                said_later.insert((host, pid, what));
-                true
-            }
-            Topic::Closed(_) => {
-                let Some(count) = process.ending.lines() else {
-                    return true;
-                };
-                kept.line.count = count;
-                return said_later.insert((host, pid, hash("closed")));
-            }
-            // The innermost frame still shows that the error was returned.
-            Topic::Frame => return true,
-            Topic::OuterFrame => {
-                return process.leads || !said_by_leaders.contains(&(host, process.frames));
-            }
-            Topic::LocalChannel => {
-                said_later.insert((host, pid, what)) && (!is_hosts || !process.has_channel)
-            }
-            Topic::NetworkChannel => {
-                let receives = ChannelEnd::parse(&kept.line.text).map(|end| end.receives);
-                said_later.insert((host, pid, hash((what, receives))))
-            }
-        };
-        process.has_step |= topic != Topic::Setup;
-        process.has_channel |= matches!(topic, Topic::LocalChannel | Topic::NetworkChannel);
-        is_news
+        }
     });
     lines.reverse();
+    Some(StartUp {
+        company: company?,
+        said: said_by_leaders.as_slice().into(),
+        of_the_host: of_the_host.into_iter().rev().collect(),
+    })
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use itertools::Itertools;
 use rayon::prelude::*;
-use regex::Regex;
+use regex::{Captures, Regex};
 use rustc_hash::FxHashSet;
 use triage_parser::Time;
 
@@ -123,7 +123,7 @@ impl<'a> Name<'a> {
         let file = without_wrapping(&path[folder.len()..]);
         let is_counter = |at: usize| counted_from_zero.contains(&path[..at]);
         let id = id_in(file).filter(|(at, _)| !is_counter(folder.len() + at));
-        let rendezvous = TORCHRUN.captures(path).and_then(|found| found.get(1));
+        let rendezvous = captures(&TORCHRUN, path).and_then(|found| found.get(1));
         Self {
             path,
             folder,
@@ -142,6 +142,11 @@ impl<'a> Name<'a> {
             long.filter_map(|(at, digits)| Some((digits.parse().ok()?, at < self.folder.len())));
         found.collect_vec().into_iter().rev()
     }
+}
+
+/// Most names do not match, and to make room for groups costs more than the search.
+fn captures<'a>(form: &Regex, name: &'a str) -> Option<Captures<'a>> {
+    form.is_match(name).then(|| form.captures(name))?
 }
 
 /// Each run of digits, with where it starts.
@@ -218,7 +223,7 @@ pub(super) fn series(path: &str) -> &str {
 fn id_in(file: &str) -> Option<(usize, NamedId)> {
     if let Some(found) = [&SLURM, &SUBMITIT, &PBS_AND_LSF, &PBS_SPOOL]
         .iter()
-        .find_map(|form| form.captures(file))
+        .find_map(|form| captures(form, file))
     {
         let task = found.get(2).and_then(|task| task.as_str().parse().ok());
         return Some((
@@ -229,7 +234,7 @@ fn id_in(file: &str) -> Option<(usize, NamedId)> {
             }),
         ));
     }
-    let stem = BATCH_OUTPUT.captures(file)?.get(1)?.as_str();
+    let stem = captures(&BATCH_OUTPUT, file)?.get(1)?.as_str();
     let stamp = STAMP.find(stem).map_or(0..0, |stamp| stamp.range());
     let task_after = |end: usize| {
         stem[end..]

@@ -141,7 +141,7 @@ impl Excerpt {
     pub fn mask_all_but_lines(&mut self) {
         // The tracks of calls are many, and hold only numbers and the names of hosts.
         let (lines, calls) = (mem::take(&mut self.lines), mem::take(&mut self.calls));
-        let readings = mem::take(&mut self.readings);
+        let (readings, start_up) = (mem::take(&mut self.readings), self.start_up.take());
         // Of most logs only numbers are left then, and a job may have a file for each rank.
         let path = mask_path(&mem::take(&mut self.path));
         let numbers = Self {
@@ -152,7 +152,7 @@ impl Excerpt {
         if *self != numbers {
             mask_all(self);
         }
-        self.path = path;
+        (self.path, self.start_up) = (path, start_up);
         (self.lines, self.calls, self.readings) = (lines, calls, readings);
     }
 }

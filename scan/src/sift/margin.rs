@@ -9,7 +9,7 @@ use memchr::{memchr, memmem::Finder};
 use rustc_hash::FxHashSet;
 
 use triage_corpus::Corpus;
-use triage_parser::{Prefix, uncoloured};
+use triage_parser::{Prefix, nccl, uncoloured};
 
 use self::front::{Front, says_something, unknown_front};
 use super::{
@@ -42,6 +42,13 @@ pub(crate) struct Margin {
 }
 
 impl Margin {
+    fn none() -> Self {
+        Self {
+            records: Records::None,
+            ..Self::default()
+        }
+    }
+
     /// `None` when no line of `block` can tell. `seen` has the templates that could not in the blocks before it.
     pub(crate) fn learn(
         scanner: &Scanner,
@@ -49,6 +56,9 @@ impl Margin {
         seen: &mut Option<FxHashSet<u64>>,
         block: &[u8],
     ) -> Option<Self> {
+        if seen.is_none() && is_nccls_own(block) {
+            return Some(Self::none());
+        }
         let templates = RefCell::new(templates);
         let anchored = lines(block).filter(|raw| {
             // Its addresses would make a new template of each.
@@ -205,6 +215,18 @@ impl Margin {
     }
 }
 
+/// Whether a log starts as the file that NCCL writes for each process does.
+fn is_nccls_own(start: &[u8]) -> bool {
+    let starts_with_its_host = |raw: &&[u8]| {
+        let host = || nccl::Line::parse(str::from_utf8(raw).ok()?)?.writer.host;
+        // A number there may be one that `grep -n` wrote.
+        raw.first().is_some_and(u8::is_ascii_alphabetic)
+            && host().is_some_and(|host| host.as_ptr() == raw.as_ptr())
+    };
+    let first = lines(start).take(ENOUGH_BARE);
+    first.take_while(starts_with_its_host).count() == ENOUGH_BARE
+}
+
 /// A carriage return ends a line only where no line feed does. Elsewhere it redraws a bar, behind one margin.
 fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     let bytes = bytes.trim_ascii_end();
@@ -220,4 +242,43 @@ fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
 
 fn known_off(line: &str) -> &str {
     Prefix::default().read(line)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, sample::select};
+
+    use super::*;
+
+    static CORPUS: LazyLock<Corpus> = LazyLock::new(Corpus::built_in);
+    static SCANNER: LazyLock<Scanner> = LazyLock::new(|| Scanner::new(&CORPUS));
+    /// `#` stands for the line's number.
+    const FRONTS: &[&str] = &[
+        "#:", "#-", "a.log-#-", "x/a:#:", "INFO ", "[INFO] ", "job #| ",
+    ];
+    const LINES: &[&str] = &[
+        "gpu-1:7:7 [0] NCCL INFO Using network IB",
+        "gpu-1:7:8 [0] NCCL INFO NCCL_NET set by environment to \"IB\", a=b",
+        "gpu-1:7:8 [0] init.cc:5 NCCL WARN Cuda failure 'out of memory'",
+        "NCCL version 2.27.7+cuda12.8",
+    ];
+
+    proptest! {
+        #[test]
+        fn a_log_that_passes_for_nccls_own_would_show_no_margin(
+            front in prop::option::of(select(FRONTS)),
+            log in vec(select(LINES), 1..12),
+        ) {
+            let fronted = |(line, number): (&&str, u32)| {
+                front.unwrap_or_default().replace('#', &number.to_string()) + line + "\n"
+            };
+            let block: String = log.iter().zip(1..).map(fronted).collect();
+            let has_headers = log.iter().take_while(|line| line.starts_with("gpu")).count() >= ENOUGH_BARE;
+            let block = block.as_bytes();
+            prop_assert_eq!(is_nccls_own(block), front.is_none() && has_headers);
+            if is_nccls_own(block) {
+                prop_assert!(Margin::told_by(&SCANNER, block, lines(block)) == Some(Margin::none()));
+            }
+        }
+    }
 }
