@@ -245,7 +245,7 @@ pub enum Fact {
     NetworkMissing,
     /// A network plugin is not available.
     PluginFailed,
-    /// A bootstrap message had the wrong size.
+    /// A message between ranks had the wrong size.
     Truncated,
     /// `/dev/shm` had no room for `bytes`.
     ShmFull,
@@ -269,6 +269,8 @@ pub enum Fact {
     Stopped,
     /// A launcher gave up for good.
     GaveUp,
+    /// All the processes of one launcher ended with no error.
+    WorkersDone,
     /// A launcher started.
     Launched,
     /// A launcher was told to write its processes' output to other files, at `path`.

@@ -49,6 +49,21 @@ const ORDER: &[Explanation] = &[
         },
     },
     Explanation {
+        // The rank that gets a message of the wrong size need not be the one that issued another collective.
+        reason: "the ranks' collectives show who sent what the others did not expect",
+        applies: |it| {
+            let origin = it.origins.first();
+            origin.is_some_and(|origin| origin.rule.fact == Some(Fact::Truncated))
+        },
+        find: |it| {
+            let mismatch = it
+                .collectives
+                .first()
+                .filter(|it| it.is(Raised::RanksDisagree));
+            Vec::from_iter(mismatch.cloned())
+        },
+    },
+    Explanation {
         reason: "the error started in the process that logged it",
         applies: ALWAYS,
         find: |it| it.origins.clone(),

@@ -4,9 +4,10 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use triage_corpus::{Confidence, Fact, Raised, Role};
 use triage_job::{Entry, Identity};
+use triage_report::Step;
 
 use crate::{
-    candidate::{Candidate, by_rule, candidates_of, name},
+    candidate::{Candidate, by_rule, candidates_of, name, whole_hosts},
     case::Case,
     network,
 };
@@ -97,6 +98,9 @@ pub(crate) fn lost_peer<'a>(case: &Case<'a>, laggards: &[Identity<'a>]) -> Optio
                 .suspecting([Identity::host(host)]),
         );
     }
+    if let Some(early) = finished_early(case, &complaints, &targets) {
+        return Some(early);
+    }
     let on_target =
         |who: &Identity| targets.is_empty() || who.host.is_some_and(|host| targets.contains(host));
     let gone = vanished(case, laggards)
@@ -120,6 +124,37 @@ pub(crate) fn lost_peer<'a>(case: &Case<'a>, laggards: &[Identity<'a>]) -> Optio
         (_, hosts) => candidate.suspecting(hosts.iter().map(|host| Identity::host(host))),
     };
     Some(candidate)
+}
+
+/// The launchers whose workers ended well, if ranks elsewhere then lost a peer and name no other.
+fn finished_early<'a>(
+    case: &Case<'a>,
+    complaints: &[&'a Entry<'a>],
+    targets: &FxHashSet<&str>,
+) -> Option<Candidate<'a>> {
+    let is_target = |entry: &&Entry| {
+        targets.is_empty() || entry.who().host.is_some_and(|host| targets.contains(host))
+    };
+    let done = case
+        .job
+        .with_fact(Fact::WorkersDone)
+        .filter(is_target)
+        .collect_vec();
+    let of_ranks = complaints
+        .iter()
+        .copied()
+        .filter(|entry| entry.who().rank.is_some());
+    let of_ranks = of_ranks.collect_vec();
+    (!done.is_empty() && !of_ranks.is_empty() && !case.finished).then(|| {
+        Candidate::new(case.rule(Raised::PeerFinishedEarly))
+            .with("loggers", name(of_ranks.iter().map(|entry| entry.who())))
+            .citing(Step::Cause, &done)
+            .citing(Step::Then, &of_ranks)
+            .blaming(whole_hosts(
+                case,
+                done.iter().filter_map(|entry| entry.who().host),
+            ))
+    })
 }
 
 /// Sets of ranks that stopped before the others, the surest first.

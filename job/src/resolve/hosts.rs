@@ -48,6 +48,16 @@ pub(super) fn drop_false_labels(writers: &mut Writers, entries: &[Entry]) {
     }
 }
 
+/// torchrun names a host as `/etc/hosts` does, where `localhost` may come first. NCCL shows if that is its real name.
+pub(super) fn drop_localhost(writers: &mut [Writer]) {
+    let is_local = |it: &Writer| it.who.host == Some("localhost");
+    if !writers.iter().any(|it| it.is_nccl && is_local(it)) {
+        for writer in writers.iter_mut().filter(|it| is_local(it)) {
+            writer.who.host = None;
+        }
+    }
+}
+
 /// pdsh and Ray label a host by an address, where NCCL and torchrun print its name.
 pub(super) fn name_addresses<'a>(writers: &mut Writers<'a>, entries: &[Entry<'a>]) {
     let own = writers

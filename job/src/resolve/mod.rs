@@ -17,6 +17,7 @@ impl<'a> Writers<'a> {
         let mut writers = Self::of(entries);
         ranks::from_seats(&mut writers.rows, entries);
         hosts::drop_false_labels(&mut writers, entries);
+        hosts::drop_localhost(&mut writers.rows);
         hosts::name_addresses(&mut writers, entries);
         hosts::mend_glued_names(&mut writers);
         streams::place_sources(&mut writers.rows);

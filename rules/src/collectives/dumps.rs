@@ -257,10 +257,15 @@ fn pending<'a>(case: &Case<'a>, views: &Views<'a>, dumped: &FxHashSet<u32>) -> O
     } else {
         first_unfinished.or(case.went_wrong().then_some(most))?
     };
+    // Its GPU is still in a send or receive that came first.
+    let is_held_up = |group: &Group| {
+        let before = group.issued_before_transfer;
+        before.is_some_and(|before| before < sequence && position(group) > before)
+    };
     let (mut waiting, mut awaited) = (Vec::new(), Vec::new());
     for rank in members(case, views) {
         match views.get(&rank).filter(|_| dumped.contains(&rank)) {
-            Some(view) if view.1.issued >= sequence => {
+            Some(view) if view.1.issued >= sequence && !is_held_up(view.1) => {
                 waiting.push(member(case, rank, *view, sequence))
             }
             Some(view) => awaited.push(member(case, rank, *view, sequence)),

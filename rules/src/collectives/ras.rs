@@ -8,7 +8,7 @@ use triage_parser::{
     dump::{Dump, RasRank},
     ras::Line,
 };
-use triage_report::Step;
+use triage_report::{Step, count};
 
 use super::pending::{Pending, Position, cite, follow};
 use crate::{
@@ -145,7 +145,13 @@ fn read_json<'a>(case: &Case<'a>, identify: Identify<'a, '_>, findings: &mut Fin
         let members = communicator.ranks.iter().map(|rank| {
             (
                 launched(rank),
-                member(rank, format!("has launched {} collectives", launched(rank))),
+                member(
+                    rank,
+                    format!(
+                        "has launched {}",
+                        count(launched(rank) as usize, "collective")
+                    ),
+                ),
             )
         });
         let (awaited, waiting): (Vec<_>, Vec<_>) = members.partition_map(|(count, member)| {

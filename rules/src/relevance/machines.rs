@@ -1,7 +1,7 @@
 //! Whether an event of the machine has anything to do with this job.
 
 use rustc_hash::FxHashSet;
-use triage_corpus::{Fact, Trait};
+use triage_corpus::{Fact, Role, Rule, Trait};
 use triage_job::{Entry, Job};
 use triage_parser::{Time, uptime, watchdog::Event};
 
@@ -19,6 +19,12 @@ fn may_be_a_rank(program: &str) -> bool {
     ["python", "pt_", "torch", "ray", "train", "vllm", "sglang"]
         .iter()
         .any(|word| program.to_lowercase().contains(word))
+}
+
+/// The cause of a failure that started in one process, and not in its machine.
+fn own_cause<'a>(entry: &Entry<'a>) -> Option<&'a str> {
+    let is_own = |rule: &&Rule| rule.role == Role::Cause && !rule.has(Trait::MachineFault);
+    entry.rule().filter(is_own).map(Rule::cause)
 }
 
 /// Whether it is days before a time of the job on whatever clock stamped it, or its log, which counts the seconds
@@ -69,6 +75,18 @@ pub(super) fn find_unrelated(job: &Job, ended_badly: bool, errors: &mut [Error])
     let hosts: FxHashSet<_> = own().map(|entry| entry.who().host).collect();
     let placed = job.ranks.values().filter(|who| who.host.is_some()).count();
     let every_rank_is_placed = job.stated_size.is_some_and(|size| placed == size as usize);
+    let logged_causes: FxHashSet<_> = job_errors()
+        .filter_map(|(entry, _)| own_cause(entry))
+        .collect();
+    let shares_pids = job
+        .with_fact(Fact::Kernel)
+        .any(|entry| entry.who().pid.is_some_and(|pid| pids.contains(&pid)));
+    // A crash, or a GPU kernel's fault, stays in its process. CUDA or the launcher reports it in that job's log.
+    let is_another_jobs = |entry: &Entry| {
+        let has_its_log = entry.who().host.is_some() && hosts.contains(&entry.who().host);
+        own_cause(entry)
+            .is_some_and(|cause| shares_pids || has_its_log && !logged_causes.contains(cause))
+    };
     for (entry, relevance) in errors
         .iter_mut()
         .filter(|(entry, _)| entry.is(Fact::Kernel))
@@ -94,7 +112,10 @@ pub(super) fn find_unrelated(job: &Job, ended_badly: bool, errors: &mut [Error])
                 in_time != Some(false) && (failed || job.finishes.is_empty())
             }
             Some(_) => {
-                failed && in_time == Some(true) && entry.get("program").is_none_or(may_be_a_rank)
+                failed
+                    && in_time == Some(true)
+                    && entry.get("program").is_none_or(may_be_a_rank)
+                    && !is_another_jobs(entry)
             }
             None => failed && in_time != Some(false),
         };

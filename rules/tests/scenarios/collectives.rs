@@ -65,6 +65,21 @@ fn dumps_in_which_everyone_waits_blame_nobody() {
 }
 
 #[test]
+fn a_receive_holds_up_only_the_collectives_behind_it() {
+    let entry = |name: &str| json!({"process_group": ["0", ""], "collective_seq_id": 1, "profiling_name": name, "state": "scheduled"});
+    let (reduce, receive) = (entry("nccl:all_reduce"), entry("nccl:recv 1<-0"));
+    let rule = |second: [&_; 2]| {
+        let [first, second] = [json!([reduce]), json!(second)].map(|entries| {
+            json!({"entries": entries, "pg_config": {"0": {"ranks": "[0, 1]"}}}).to_string()
+        });
+        let report = judge_files(&[("trace_0", &first), ("trace_1", &second)]);
+        verdict(&report).rule.clone()
+    };
+    assert_eq!(rule([&receive, &reduce]), "deadlock");
+    assert_eq!(rule([&reduce, &receive]), "everyone-waits");
+}
+
+#[test]
 fn silence_counts_only_in_a_log_that_runs_to_its_end() {
     let timeouts = [0, 1, 3]
         .map(|rank| timeout(rank, 9, "ALLREDUCE"))

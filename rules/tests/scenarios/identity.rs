@@ -57,6 +57,20 @@ fn the_file_of_a_rank_is_not_excluded_as_a_host() {
 }
 
 #[test]
+fn localhost_names_a_host_only_if_nccl_says_so_too() {
+    let summary =
+        "  host      : localhost\n  rank      : 0 (local_rank: 0)\n  exitcode  : 1 (pid: 7)";
+    for host in ["gpu-9", "localhost"] {
+        let report = judge(&[
+            &nccl(host, 7, &[&ready(0, 1)]),
+            &format!("[rank0]: {ECC}"),
+            summary,
+        ]);
+        assert_eq!(report.hosts_to_exclude().as_deref(), Some(host));
+    }
+}
+
+#[test]
 fn a_healthy_part_of_a_job_asks_for_the_rest() {
     let report = judge(&[&nccl("a", 7, &[&ready(0, 8)]), STEPS]);
     assert_eq!(gist(&report), "healthy");

@@ -48,6 +48,23 @@ fn an_xid_of_another_time_host_or_process_takes_no_blame() {
 }
 
 #[test]
+fn a_fault_of_another_pid_counts_only_if_the_hosts_log_shows_one() {
+    let xid = "Mar  1 12:09:58 n2 kernel: NVRM: Xid (PCI:0000:3b:00): 43, pid=5151, name=python3, channel 0xb";
+    let crash = "Mar  1 12:09:58 n2 kernel: python3[5151]: segfault at 8 ip 7f sp 7e error 4 in libc.so.6[1a+18]";
+    for line in [xid, crash] {
+        let report = with_kernel_line(&timeouts(), line);
+        assert_eq!(gist(&report), "failed collective.timeout", "{line}");
+    }
+    // In a container, where the rank's pid is another.
+    let faulted = "[rank1]: RuntimeError: CUDA error: unspecified launch failure";
+    let report = with_kernel_line(&format!("{faulted}\n{}", timeouts()), xid);
+    assert_eq!(verdict(&report).rule, "program-xid");
+    let without_n2 = [nccl("n1", 70, &[&ready(0, 2)]), timeout(0, 9, "ALLREDUCE")];
+    let report = with_kernel_line(&without_n2.join("\n"), xid);
+    assert_eq!(verdict(&report).rule, "program-xid");
+}
+
+#[test]
 fn an_undated_xid_drains_no_host_and_yields_to_an_exception() {
     let line = "[1234.5] NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.";
     assert_eq!(
