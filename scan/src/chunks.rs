@@ -30,12 +30,6 @@ impl Deref for Buffer {
 }
 
 impl Buffer {
-    /// With as much room as this one has.
-    pub(crate) fn another(&self) -> Self {
-        let room = Vec::with_capacity(self.room.capacity());
-        Self { room, filled: 0 }
-    }
-
     fn spare(&mut self, size: usize) -> &mut [u8] {
         self.room.resize(self.room.len().max(self.filled + size), 0);
         &mut self.room[self.filled..][..size]

@@ -3,11 +3,12 @@
 mod parts;
 
 use std::{
-    hash::{BuildHasher, Hash},
+    hash::{BuildHasher, Hash, Hasher as _},
     ops::Range,
 };
 
 use fearless_simd::{Simd, prelude::*, u8x64, u32x16, u64x8};
+use foldhash::fast::FixedState;
 use rustc_hash::FxBuildHasher;
 
 pub(crate) use self::parts::{Parts, Piece};
@@ -126,6 +127,14 @@ pub(crate) fn blur_block(block: &[u8; 16]) -> [u8; 16] {
 /// For values that are short, or rare.
 pub(crate) fn hash(value: impl Hash) -> u64 {
     FxBuildHasher.hash_one(value)
+}
+
+/// A hash of short text, digits and all.
+#[inline(always)]
+pub(crate) fn of_bytes(bytes: &[u8]) -> u64 {
+    let mut hasher = FixedState::default().build_hasher();
+    hasher.write(bytes);
+    hasher.finish()
 }
 
 /// The length of what stands before the first `\n` or `\r`, and its hash.

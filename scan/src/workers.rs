@@ -89,7 +89,7 @@ impl<R: Read + Send> Workers<'_, R> {
                 && self.called.fetch_add(1, Relaxed) < rayon::current_num_threads()
             {
                 let spare = self.scanner.spare().pop();
-                let tools = spare.unwrap_or_else(|| (buffer.another(), known.fork()));
+                let tools = spare.unwrap_or_else(|| (Buffer::default(), known.fork()));
                 scope.spawn(|scope| self.work(scope, tools));
             }
         }

@@ -32,11 +32,15 @@ pub fn remarks(folder: Option<&Path>, report: &Report) -> Vec<(String, String)> 
         return Vec::new();
     };
     let ((sender, receiver), report) = (mpsc::channel(), report.clone());
-    let _ = thread::Builder::new().spawn(move || sender.send(recall(&archive, &report)).is_ok());
-    match receiver
-        .recv_timeout(DEADLINE)
-        .unwrap_or_else(|_| Err(anyhow!("it did not answer in time")))
-    {
+    let memory = thread::Builder::new()
+        .spawn(move || sender.send(recall(&archive, &report)).is_ok())
+        .context("no thread could be started")
+        .and_then(|_| {
+            receiver
+                .recv_timeout(DEADLINE)
+                .map_err(|_| anyhow!("it did not answer in time"))?
+        });
+    match memory {
         Ok(memory) => sentences(&memory)
             .into_iter()
             .map(|text| ("archive".to_owned(), text))

@@ -1,17 +1,15 @@
 //! A process prints a line for each channel to each peer, and only the first and last over each transport are kept.
 //! So within a chunk the later ones are counted, and the text of the last is taken at its end.
 
-use std::{
-    hash::{BuildHasher, Hasher},
-    ops::Range,
-};
+use std::{hash::BuildHasher, ops::Range};
 
 use foldhash::fast::FixedState;
+
 use rustc_hash::FxHashMap;
 use triage_parser::uncoloured;
 
 use crate::{
-    Line,
+    Line, fingerprint,
     fold::{Kept, Kind, Repeats},
 };
 
@@ -99,9 +97,7 @@ impl Channels {
     #[inline(always)]
     fn key_of(&self, Look { key, message, .. }: &Look) -> Option<u64> {
         let path = &message[message.len().checked_sub(self.path_length)?..];
-        let mut hasher = FixedState::default().build_hasher();
-        hasher.write(path);
-        Some(hasher.finish() ^ key)
+        Some(fingerprint::of_bytes(path) ^ key)
     }
 
     /// `bytes` are those that the lines were counted in.

@@ -1,12 +1,7 @@
 //! A thread starts all its lines with the same head, so the grammar reads each head once.
 
-use std::{
-    borrow::Cow,
-    hash::{BuildHasher, Hasher},
-    sync::LazyLock,
-};
+use std::{borrow::Cow, sync::LazyLock};
 
-use foldhash::fast::FixedState;
 use memchr::memmem::Finder;
 use triage_parser::{
     Shape, messages,
@@ -15,7 +10,7 @@ use triage_parser::{
 };
 
 use super::templates;
-use crate::{calls::process_key, memo::Memo, select::writer_of};
+use crate::{calls::process_key, fingerprint, memo::Memo, select::writer_of};
 
 pub(super) const MARKER: &str = "NCCL INFO ";
 const MAX_HEAD: usize = 256;
@@ -80,9 +75,7 @@ impl Heads {
 
     #[inline(always)]
     pub(super) fn key(&mut self, text: &[u8]) -> u64 {
-        let mut hasher = FixedState::default().build_hasher();
-        hasher.write(to_the_minute(text, &mut self.scratch));
-        hasher.finish()
+        fingerprint::of_bytes(to_the_minute(text, &mut self.scratch))
     }
 }
 
