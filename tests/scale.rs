@@ -68,21 +68,23 @@ fn files_of_one_process_each_lose_only_what_their_hosts_first_says() {
         let log = format!(
             "{head} NCCL_PROTO set by environment to {protocol}\n\
              {head} Using network IB\n\
-             {head} comm 0x10 rank {rank} nranks 1024 cudaDev {rank} busId {rank}000 commId {id} - Init COMPLETE\n\
+             {head} comm 0x10 rank {rank} nranks 1024 cudaDev {rank} busId {rank}000 {id}- Init COMPLETE\n\
              {head} Connected all rings\n"
         );
         scanner.scan_text(String::new(), log.as_bytes())
     };
     let processes = [
-        ("a", "0x1", "LL"),
-        ("a", "0x1", "LL"),
-        ("a", "0x1", "Simple"),
-        ("b", "0x1", "LL"),
-        ("a", "0x2", "LL"),
+        ("a", "commId 0x1 ", "LL"),
+        ("a", "commId 0x1 ", "LL"),
+        ("a", "commId 0x1 ", "Simple"),
+        ("b", "commId 0x1 ", "LL"),
+        ("a", "commId 0x2 ", "LL"),
+        ("a", "", "LL"),
+        ("a", "", "LL"),
     ];
     let files: Vec<_> = processes.into_iter().enumerate().map(file).collect();
     let repeated = triage_scan::repeated_lines(&files.iter().collect::<Vec<_>>());
-    assert_eq!(repeated, [&[][..], &[1, 2], &[2], &[], &[]]);
+    assert_eq!(repeated, [&[][..], &[1, 2], &[2], &[], &[], &[], &[]]);
 }
 
 #[test]

@@ -75,6 +75,8 @@ pub struct Writer<'a> {
     pub names_its_host: bool,
     /// Other output stands before the message on its line, and may stick to the host's name.
     pub is_glued: bool,
+    /// It called its host `localhost`, which may be any.
+    pub(crate) is_on_localhost: bool,
     /// `kubectl` labelled them.
     pub is_from_a_pod: bool,
     /// Relayed by Ray, late, and without the similar lines of other ranks.

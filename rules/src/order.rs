@@ -94,6 +94,11 @@ const ORDER: &[Explanation] = &[
         find: |it| peers::silent_deaths(it.case),
     },
     Explanation {
+        reason: "ranks lost a peer, and only this host's had ended, with no error",
+        applies: |it| it.lost_a_peer_first && !it.case.finished,
+        find: |it| Vec::from_iter(peers::finished_early(it.case)),
+    },
+    Explanation {
         reason: "nothing else in the logs explains this error",
         applies: ALWAYS,
         find: |it| symptoms(it.case),
@@ -349,7 +354,10 @@ fn without_failure<'a>(case: &Case<'a>) -> (Status, Vec<Candidate<'a>>) {
 fn symptoms<'a>(case: &Case<'a>) -> Vec<Candidate<'a>> {
     let is_plain = |entry: &&Entry| {
         entry.role() == Some(Role::Symptom)
-            && matches!(entry.fact(), None | Some(Fact::Waiting | Fact::Truncated))
+            && matches!(
+                entry.fact(),
+                None | Some(Fact::Waiting | Fact::Truncated | Fact::WorkersDone)
+            )
     };
     // A wait in the start-up of a job that then ran has ended.
     let is_current =

@@ -58,12 +58,7 @@ pub(crate) fn lost_peer<'a>(case: &Case<'a>, laggards: &[Identity<'a>]) -> Optio
     if !candidate.culprits.is_empty() {
         return Some(candidate);
     }
-    let peer = |entry: &&'a Entry<'a>| {
-        case.job
-            .host_at(entry.get("peer").or(entry.get("address"))?)
-            .filter(|host| Some(*host) != entry.who().host)
-    };
-    let targets: FxHashSet<&str> = complaints.iter().filter_map(peer).collect();
+    let targets = targets(case, &complaints);
     let complainers: FxHashSet<&str> = complaints
         .iter()
         .filter_map(|entry| entry.who().host)
@@ -98,9 +93,6 @@ pub(crate) fn lost_peer<'a>(case: &Case<'a>, laggards: &[Identity<'a>]) -> Optio
                 .suspecting([Identity::host(host)]),
         );
     }
-    if let Some(early) = finished_early(case, &complaints, &targets) {
-        return Some(early);
-    }
     let on_target =
         |who: &Identity| targets.is_empty() || who.host.is_some_and(|host| targets.contains(host));
     let gone = vanished(case, laggards)
@@ -127,34 +119,36 @@ pub(crate) fn lost_peer<'a>(case: &Case<'a>, laggards: &[Identity<'a>]) -> Optio
 }
 
 /// The launchers whose workers ended well, if ranks elsewhere then lost a peer and name no other.
-fn finished_early<'a>(
-    case: &Case<'a>,
-    complaints: &[&'a Entry<'a>],
-    targets: &FxHashSet<&str>,
-) -> Option<Candidate<'a>> {
+pub(crate) fn finished_early<'a>(case: &Case<'a>) -> Option<Candidate<'a>> {
+    let mut done = case.job.with_fact(Fact::WorkersDone).peekable();
+    done.peek()?;
+    let mut complaints = complaints(case);
+    let targets = targets(case, &complaints);
     let is_target = |entry: &&Entry| {
         targets.is_empty() || entry.who().host.is_some_and(|host| targets.contains(host))
     };
-    let done = case
-        .job
-        .with_fact(Fact::WorkersDone)
-        .filter(is_target)
-        .collect_vec();
-    let of_ranks = complaints
-        .iter()
-        .copied()
-        .filter(|entry| entry.who().rank.is_some());
-    let of_ranks = of_ranks.collect_vec();
-    (!done.is_empty() && !of_ranks.is_empty() && !case.finished).then(|| {
+    let done = done.filter(is_target).collect_vec();
+    complaints.retain(|entry| entry.who().rank.is_some());
+    // The wait at the exit barrier also ends when rank 0's host dies, which the others then lose.
+    let first_is_a_witness = complaints.iter().any(|it| it.who().rank == Some(0));
+    (!done.is_empty() && first_is_a_witness).then(|| {
+        let hosts = done.iter().filter_map(|entry| entry.who().host);
         Candidate::new(case.rule(Raised::PeerFinishedEarly))
-            .with("loggers", name(of_ranks.iter().map(|entry| entry.who())))
+            .with("loggers", name(complaints.iter().map(|entry| entry.who())))
             .citing(Step::Cause, &done)
-            .citing(Step::Then, &of_ranks)
-            .blaming(whole_hosts(
-                case,
-                done.iter().filter_map(|entry| entry.who().host),
-            ))
+            .citing(Step::Then, &complaints)
+            .blaming(whole_hosts(case, hosts))
     })
+}
+
+/// The other hosts that `complaints` name.
+fn targets<'a>(case: &Case<'a>, complaints: &[&'a Entry<'a>]) -> FxHashSet<&'a str> {
+    let peer = |entry: &&'a Entry<'a>| {
+        case.job
+            .host_at(entry.get("peer").or(entry.get("address"))?)
+            .filter(|host| Some(*host) != entry.who().host)
+    };
+    complaints.iter().filter_map(peer).collect()
 }
 
 /// Sets of ranks that stopped before the others, the surest first.

@@ -4,6 +4,8 @@
 
 mod own_files;
 
+use std::num::NonZeroU32;
+
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use triage_parser::{
     nccl::{Comm, CommPhase, Event, Transport, Writer},
@@ -40,8 +42,8 @@ enum Topic {
     Ready {
         size: u32,
         gpu: u16,
-        /// A hash of what its ranks have in common.
-        bond: u32,
+        /// A part of its `commId`, which tells it from those of other attempts.
+        id: Option<NonZeroU32>,
     },
     Closed(CommPhase),
     LocalChannel,
@@ -71,7 +73,7 @@ impl Routine {
                     CommPhase::Ready => Topic::Ready {
                         size: comm.size,
                         gpu: hash((comm.bus, comm.device)) as u16,
-                        bond: hash((comm.bond, comm.size)) as u32,
+                        id: comm.id().and_then(|id| NonZeroU32::new(id as u32)),
                     },
                     CommPhase::Aborted | CommPhase::Destroyed => Topic::Closed(comm.phase),
                 };
@@ -97,7 +99,7 @@ impl Routine {
 /// A process that has a communicator of a large job.
 struct Process {
     leads: bool,
-    bond: u32,
+    id: Option<NonZeroU32>,
     has_step: bool,
     has_channel: bool,
     /// A hash of all its back-traces.
@@ -209,7 +211,7 @@ fn routines(lines: &[Kept]) -> impl Iterator<Item = Routine> {
 pub(crate) fn thin(lines: &mut Vec<Kept>, large_job: u32) -> Option<StartUp> {
     let (mut processes, mut leading_gpus) = (FxHashMap::default(), FxHashMap::default());
     for routine in routines(lines) {
-        if let Topic::Ready { size, gpu, bond } = routine.topic
+        if let Topic::Ready { size, gpu, id } = routine.topic
             && size >= large_job
         {
             let leads = *leading_gpus.entry(routine.host).or_insert(gpu) == gpu;
@@ -217,7 +219,7 @@ pub(crate) fn thin(lines: &mut Vec<Kept>, large_job: u32) -> Option<StartUp> {
                 .entry((routine.host, routine.pid))
                 .or_insert(Process {
                     leads,
-                    bond,
+                    id,
                     has_step: false,
                     has_channel: false,
                     frames: 0,
@@ -255,7 +257,7 @@ pub(crate) fn thin(lines: &mut Vec<Kept>, large_job: u32) -> Option<StartUp> {
     let company = leaders()
         .next()
         .filter(|_| processes.len() == 1)
-        .map(|((host, _), alone)| hash((host, alone.bond)));
+        .and_then(|((host, _), alone)| Some(hash((host, alone.id?))));
 
     // Backwards, because a process's last step and last channel tell where it stopped.
     let mut said_later = FxHashSet::with_capacity_and_hasher(lines.len(), FxBuildHasher);

@@ -53,7 +53,7 @@ pub(super) fn drop_localhost(writers: &mut [Writer]) {
     let is_local = |it: &Writer| it.who.host == Some("localhost");
     if !writers.iter().any(|it| it.is_nccl && is_local(it)) {
         for writer in writers.iter_mut().filter(|it| is_local(it)) {
-            writer.who.host = None;
+            (writer.who.host, writer.is_on_localhost) = (None, true);
         }
     }
 }

@@ -229,7 +229,9 @@ fn hints_at_other_hosts(writers: &[Writer], entries: &[Entry]) -> bool {
         .count()
         .max(placed) as u32;
     let is_beyond = |writer: &Writer| {
-        writer.who.rank.is_some_and(|rank| rank >= processes) || writer.who.task.is_some()
+        writer.who.rank.is_some_and(|rank| rank >= processes)
+            || writer.who.task.is_some()
+            || writer.is_on_localhost && writer.who.host.is_none()
     };
     writers.iter().any(is_beyond)
         || entries.iter().any(|entry| match entry.event() {

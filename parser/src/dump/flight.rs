@@ -49,9 +49,9 @@ pub struct Group {
     pub collectives: VecDeque<Collective>,
     /// An unfinished send or receive, and its peer's rank in this group.
     pub transfer: Option<(String, u32)>,
-    /// How many collectives it had issued before that.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub issued_before_transfer: Option<u64>,
+    /// For each peer, how many collectives it had issued before its last send to it or receive from it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub last_transfers: BTreeMap<u32, u64>,
     /// Whether the rank sent or received at all, as the stages of a pipeline do.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_transfers: bool,
@@ -129,9 +129,9 @@ impl<'a> Reading<'a> {
                 .next()
                 .and_then(|peer| peer.parse().ok());
             group.has_transfers = true;
+            group.last_transfers.extend(peer.zip(Some(group.issued)));
             if !finished && group.transfer.is_none() {
                 group.transfer = peer.map(|peer| (operation.to_owned(), peer));
-                group.issued_before_transfer = peer.map(|_| group.issued);
             }
             return;
         }

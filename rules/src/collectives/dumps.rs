@@ -257,13 +257,11 @@ fn pending<'a>(case: &Case<'a>, views: &Views<'a>, dumped: &FxHashSet<u32>) -> O
     } else {
         first_unfinished.or(case.went_wrong().then_some(most))?
     };
-    // Its GPU is still in a send or receive that came first.
-    let is_held_up = |group: &Group| {
-        let before = group.issued_before_transfer;
-        before.is_some_and(|before| before < sequence && position(group) > before)
-    };
     let (mut waiting, mut awaited) = (Vec::new(), Vec::new());
-    for rank in members(case, views) {
+    let members = members(case, views);
+    for (seat, &rank) in (0..).zip(&members) {
+        let is_held_up =
+            |group| waits_for_a_skipped_transfer(views, &members, (seat, group), sequence);
         match views.get(&rank).filter(|_| dumped.contains(&rank)) {
             Some(view) if view.1.issued >= sequence && !is_held_up(view.1) => {
                 waiting.push(member(case, rank, *view, sequence))
@@ -284,6 +282,23 @@ fn pending<'a>(case: &Case<'a>, views: &Views<'a>, dumped: &FxHashSet<u32>) -> O
         at,
         waiting,
         awaited,
+    })
+}
+
+/// Whether the member at `seat` has a send or receive just before collective `sequence`, to which its peer went without one.
+fn waits_for_a_skipped_transfer(
+    views: &Views,
+    members: &[u32],
+    (seat, group): (u32, &Group),
+    sequence: u64,
+) -> bool {
+    group.transfer.as_ref().is_some_and(|(_, peer)| {
+        let before = group.last_transfers.get(peer);
+        let peers_view = members.get(*peer as usize).and_then(|rank| views.get(rank));
+        before.is_some_and(|before| before.checked_add(1) == Some(sequence))
+            && peers_view.is_some_and(|(_, other)| {
+                other.issued >= sequence && other.last_transfers.get(&seat) < before
+            })
     })
 }
 

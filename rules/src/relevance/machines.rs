@@ -27,6 +27,32 @@ fn own_cause<'a>(entry: &Entry<'a>) -> Option<&'a str> {
     entry.rule().filter(is_own).map(Rule::cause)
 }
 
+/// The hosts where a launcher says how ranks ended, or where each rank lived to log an error or write a dump.
+fn heard_to_the_end<'a>(
+    job: &Job<'a>,
+    errors: impl Iterator<Item = &'a Entry<'a>>,
+    every_rank_is_placed: bool,
+) -> FxHashSet<&'a str> {
+    let mut heard: FxHashSet<_> = job.dumps.iter().filter_map(|dump| dump.rank).collect();
+    let mut hosts = FxHashSet::default();
+    for error in errors {
+        heard.extend(error.who().rank);
+        hosts.extend(
+            error
+                .who()
+                .host
+                .filter(|_| error.is(Fact::Exited) && error.writer.agent.is_some()),
+        );
+    }
+    if every_rank_is_placed {
+        let silent = job.ranks.iter().filter(|(rank, _)| !heard.contains(rank));
+        let silent: FxHashSet<_> = silent.map(|(_, who)| who.host).collect();
+        let whole = job.ranks.values().filter(|who| !silent.contains(&who.host));
+        hosts.extend(whole.filter_map(|who| who.host));
+    }
+    hosts
+}
+
 /// Whether it is days before a time of the job on whatever clock stamped it, or its log, which counts the seconds
 /// since boot, goes on for days after it.
 fn is_long_past(job: &Job, entry: &Entry, of_job: Option<Time>) -> bool {
@@ -81,11 +107,19 @@ pub(super) fn find_unrelated(job: &Job, ended_badly: bool, errors: &mut [Error])
     let shares_pids = job
         .with_fact(Fact::Kernel)
         .any(|entry| entry.who().pid.is_some_and(|pid| pids.contains(&pid)));
+    let heard_to_the_end = heard_to_the_end(
+        job,
+        job_errors().map(|(entry, _)| *entry),
+        every_rank_is_placed,
+    );
     // A crash, or a GPU kernel's fault, stays in its process. CUDA or the launcher reports it in that job's log.
     let is_another_jobs = |entry: &Entry| {
-        let has_its_log = entry.who().host.is_some() && hosts.contains(&entry.who().host);
+        let would_show = entry
+            .who()
+            .host
+            .is_some_and(|host| heard_to_the_end.contains(host));
         own_cause(entry)
-            .is_some_and(|cause| shares_pids || has_its_log && !logged_causes.contains(cause))
+            .is_some_and(|cause| shares_pids || would_show && !logged_causes.contains(cause))
     };
     for (entry, relevance) in errors
         .iter_mut()

@@ -65,18 +65,55 @@ fn dumps_in_which_everyone_waits_blame_nobody() {
 }
 
 #[test]
-fn a_receive_holds_up_only_the_collectives_behind_it() {
-    let entry = |name: &str| json!({"process_group": ["0", ""], "collective_seq_id": 1, "profiling_name": name, "state": "scheduled"});
-    let (reduce, receive) = (entry("nccl:all_reduce"), entry("nccl:recv 1<-0"));
-    let rule = |second: [&_; 2]| {
-        let [first, second] = [json!([reduce]), json!(second)].map(|entries| {
+fn a_receive_holds_up_a_later_collective_only_if_its_send_was_left_out() {
+    let entry = |name: &str, state: &str| json!({"process_group": ["0", ""], "collective_seq_id": 1, "profiling_name": name, "state": state});
+    let [reduce, send, receive] = ["nccl:all_reduce", "nccl:send 0->1", "nccl:recv 1<-0"]
+        .map(|name| entry(name, "scheduled"));
+    let sent = entry("nccl:send 0->1", "completed");
+    let rule = |first: &[&_], second: &[&_]| {
+        let [first, second] = [first, second].map(|entries| {
             json!({"entries": entries, "pg_config": {"0": {"ranks": "[0, 1]"}}}).to_string()
         });
         let report = judge_files(&[("trace_0", &first), ("trace_1", &second)]);
         verdict(&report).rule.clone()
     };
-    assert_eq!(rule([&receive, &reduce]), "deadlock");
-    assert_eq!(rule([&reduce, &receive]), "everyone-waits");
+    assert_eq!(rule(&[&reduce], &[&receive, &reduce]), "deadlock");
+    assert_eq!(rule(&[&reduce], &[&reduce, &receive]), "everyone-waits");
+    for send in [&send, &sent] {
+        assert_eq!(
+            rule(&[send, &reduce], &[&receive, &reduce]),
+            "everyone-waits"
+        );
+    }
+}
+
+#[test]
+fn a_host_at_the_exit_barrier_is_blamed_only_if_rank_0_lost_a_peer() {
+    let barrier = |seconds| {
+        format!(
+            "E0301 12:10:05.000000 9 torch/distributed/elastic/agent/server/api.py:992] Error waiting on exit barrier. Elapsed: {seconds} seconds\n"
+        )
+    };
+    let lost = |rank| {
+        format!(
+            "[rank{rank}]: torch.distributed.DistBackendError: NCCL error: remote process exited or there was a network error\n"
+        )
+    };
+    let gist_of = |first: &str, seconds, third: &str| {
+        let first = format!("{STEPS}\n{first}");
+        gist(&judge_files(&[
+            ("n1.log", &first),
+            ("n2.log", &barrier(seconds)),
+            ("n3.log", third),
+        ]))
+    };
+    for seconds in [5.8, 61.5] {
+        assert_eq!(
+            gist_of(&lost(0), seconds, &lost(2)),
+            "failed collective.missing-rank n2"
+        );
+    }
+    assert_eq!(gist_of("", 241.7, &lost(2)), "failed app.teardown");
 }
 
 #[test]

@@ -71,6 +71,19 @@ fn localhost_names_a_host_only_if_nccl_says_so_too() {
 }
 
 #[test]
+fn localhost_is_not_the_only_host_that_has_a_name() {
+    let summary =
+        "  host      : localhost\n  rank      : 1 (local_rank: 0)\n  exitcode  : 1 (pid: 8)";
+    let witness = nccl(
+        "gpu-1",
+        7,
+        &["!socketProgress: Connection closed by remote peer 10.0.0.2<4>"],
+    );
+    let report = judge(&[&format!("[rank1]: {ECC}"), &witness, summary]);
+    assert_eq!(gist(&report), "failed gpu.hardware 1");
+}
+
+#[test]
 fn a_healthy_part_of_a_job_asks_for_the_rest() {
     let report = judge(&[&nccl("a", 7, &[&ready(0, 8)]), STEPS]);
     assert_eq!(gist(&report), "healthy");

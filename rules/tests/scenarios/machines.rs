@@ -59,8 +59,8 @@ fn a_fault_of_another_pid_counts_only_if_the_hosts_log_shows_one() {
     let faulted = "[rank1]: RuntimeError: CUDA error: unspecified launch failure";
     let report = with_kernel_line(&format!("{faulted}\n{}", timeouts()), xid);
     assert_eq!(verdict(&report).rule, "program-xid");
-    let without_n2 = [nccl("n1", 70, &[&ready(0, 2)]), timeout(0, 9, "ALLREDUCE")];
-    let report = with_kernel_line(&without_n2.join("\n"), xid);
+    let rank_1_is_silent = timeouts().replace(&timeout(1, 9, "ALLREDUCE"), "");
+    let report = with_kernel_line(&rank_1_is_silent, xid);
     assert_eq!(verdict(&report).rule, "program-xid");
 }
 
