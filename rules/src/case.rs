@@ -1,11 +1,10 @@
 //! A job under examination, and the questions that every analysis asks of it.
 
-use itertools::{Either, Itertools};
+use itertools::Itertools;
 use std::sync::LazyLock;
 
-use rustc_hash::FxHashSet;
 use triage_corpus::{Fact, Raised, Role, Rule, Trait};
-use triage_job::{Content, Entry, Finish, Identity, Job, Process, Proof};
+use triage_job::{Content, Entry, Finish, Job, Process, Proof};
 use triage_parser::{nccl::CommPhase, progress::Style, watchdog::Event};
 
 use crate::{
@@ -13,6 +12,7 @@ use crate::{
     known::Known,
     measures::{Expected, Measures},
     motion::{self, Watched},
+    parties::Parties,
     relevance,
     timeline::Timeline,
 };
@@ -204,8 +204,8 @@ impl<'a> Case<'a> {
             .any(|member| member.was_ready)
     }
 
-    /// Tells, by its key, a process that showed by an error or an abort of its own that it was alive when the job failed.
-    pub(crate) fn witnesses(&self) -> impl Fn(Identity<'a>) -> bool + use<'a> {
+    /// The processes that showed by an error or an abort of their own that they were alive when the job failed.
+    pub(crate) fn witnesses(&self) -> Parties<'a> {
         let is_passive = |entry: &Entry| {
             let was_told = entry
                 .watchdog()
@@ -226,15 +226,7 @@ impl<'a> Case<'a> {
             .processes
             .iter()
             .filter(|process| process.closed == Some(CommPhase::Aborted));
-        let all = spoke.chain(aborted.map(|process| process.who));
-        // Nearly all have a rank, which takes far less room.
-        let (ranks, others): (FxHashSet<_>, FxHashSet<_>) = all
-            .filter_map(Identity::key)
-            .partition_map(|key| key.rank.map_or(Either::Right(key), Either::Left));
-        move |key| match key.rank {
-            Some(rank) => ranks.contains(&rank),
-            None => others.contains(&key),
-        }
+        spoke.chain(aborted.map(|process| process.who)).collect()
     }
 }
 

@@ -6,6 +6,7 @@
 mod errors;
 mod known;
 mod measures;
+mod parties;
 // Questions about the job.
 mod case;
 mod motion;

@@ -153,8 +153,8 @@ fn targets<'a>(case: &Case<'a>, complaints: &[&'a Entry<'a>]) -> FxHashSet<&'a s
 
 /// Sets of ranks that stopped before the others, the surest first.
 fn vanished<'a>(case: &Case<'a>, laggards: &[Identity<'a>]) -> [Vec<Identity<'a>>; 3] {
-    let (job, is_witness) = (case.job, case.witnesses());
-    let is_quiet = |who: &Identity<'a>| who.key().is_some_and(|key| !is_witness(key));
+    let (job, witnesses) = (case.job, case.witnesses());
+    let is_quiet = |who: &Identity<'a>| who.key().is_some_and(|key| !witnesses.contains(key));
     let stopped_calling = laggards.iter().copied().filter(is_quiet).collect();
     let completed = job.communicators.iter().filter(|communicator| {
         2 * communicator

@@ -11,6 +11,7 @@ use super::pending::{Pending, Position, disagreement, follow};
 use crate::{
     candidate::{Candidate, Record},
     case::Case,
+    parties::Parties,
 };
 
 pub(crate) fn candidate<'a>(case: &Case<'a>) -> Option<Candidate<'a>> {
@@ -199,11 +200,11 @@ fn pending<'a>(case: &Case<'a>, group: &[Caller<'a>]) -> Option<Pending<'a>> {
 }
 
 /// The ranks whose last call is a send or a receive, in which they may be waiting.
-fn in_transfer<'a>(groups: &[Vec<Caller<'a>>]) -> FxHashSet<Identity<'a>> {
+fn in_transfer<'a>(groups: &[Vec<Caller<'a>>]) -> Parties<'a> {
     let mut last = FxHashMap::<Identity, (u64, u64)>::default();
     let mut tracks = groups.iter().flatten().filter_map(|(_, track)| *track);
     if tracks.all(|(_, track)| track.last_transfer == 0) {
-        return FxHashSet::default();
+        return Parties::default();
     }
     for (who, (_, track)) in groups
         .iter()

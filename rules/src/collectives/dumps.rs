@@ -14,6 +14,7 @@ use super::pending::{Pending, Position, cite, disagreement, follow, has_equal_si
 use crate::{
     candidate::{Candidate, Citation, Record, Source, name},
     case::Case,
+    parties::Parties,
 };
 
 /// One group, as each of its members recorded it, with the index of that member's file.
@@ -47,7 +48,7 @@ pub(super) fn candidate<'a>(case: &Case<'a>) -> Option<Candidate<'a>> {
         .standing_with(Fact::TimedOut)
         .into_iter()
         .filter_map(|entry| entry.who().key());
-    let stuck: FxHashSet<_> = stuck_views.chain(timed_out).collect();
+    let stuck: Parties = stuck_views.chain(timed_out).collect();
     if stuck.is_empty() && !case.went_wrong() {
         return None;
     }

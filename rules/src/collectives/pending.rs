@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use rustc_hash::FxHashSet;
 use triage_corpus::{Confidence, Raised};
 use triage_job::{Entry, Identity};
 use triage_report::{Step, Wait};
@@ -11,6 +10,7 @@ use triage_report::{Step, Wait};
 use crate::{
     candidate::{Candidate, Citation, Record, Source, name},
     case::Case,
+    parties::Parties,
 };
 
 const MAX_CHAIN: usize = 16;
@@ -63,28 +63,25 @@ pub(super) fn cite<'a: 's, 's>(
     })
 }
 
-fn keys<'a, 's>(members: impl IntoIterator<Item = &'s Position<'a>>) -> FxHashSet<Identity<'a>>
+fn parties<'a, 's>(members: impl IntoIterator<Item = &'s Position<'a>>) -> Parties<'a>
 where
     'a: 's,
 {
-    members
-        .into_iter()
-        .filter_map(|member| member.who.key())
-        .collect()
+    members.into_iter().map(|member| member.who).collect()
 }
 
 /// `stuck` are ranks that are known to wait, though not for whom.
 pub(super) fn follow<'a>(
     case: &Case<'a>,
     pendings: &[Pending<'a>],
-    stuck: &FxHashSet<Identity<'a>>,
+    stuck: &Parties<'a>,
 ) -> Option<Candidate<'a>> {
-    let waiting = keys(pendings.iter().flat_map(|pending| &pending.waiting));
+    let waiting = parties(pendings.iter().flat_map(|pending| &pending.waiting));
     let is_free = |member: &&Position<'a>| {
         member
             .who
             .key()
-            .is_some_and(|key| !waiting.contains(&key) && !stuck.contains(&key))
+            .is_some_and(|key| !waiting.contains(key) && !stuck.contains(key))
     };
     let free = pendings
         .iter()
@@ -93,11 +90,11 @@ pub(super) fn follow<'a>(
         .collect_vec();
     // A record of having stopped outweighs the lack of one, which may only have been lost.
     let recorded = free.iter().any(|member| member.record.is_some());
-    let roots = keys(
+    let roots = parties(
         free.into_iter()
             .filter(|member| member.record.is_some() == recorded),
     );
-    let is_root = |member: &&Position<'a>| member.who.key().is_some_and(|key| roots.contains(&key));
+    let is_root = |member: &&Position<'a>| roots.contains(member.who);
     let Some(first) = pendings
         .iter()
         .filter(|pending| pending.awaited.iter().any(|member| is_root(&member)))
@@ -128,10 +125,15 @@ pub(super) fn follow<'a>(
 }
 
 /// One wait for each collective, from the `roots` outwards. Each goes on from the last for as long as any does.
-fn chain<'a, 'p>(pendings: &'p [Pending<'a>], roots: FxHashSet<Identity<'a>>) -> Vec<Wait> {
+fn chain<'a, 'p>(pendings: &'p [Pending<'a>], roots: Parties<'a>) -> Vec<Wait> {
     let mut left = pendings
         .iter()
-        .unique_by(|pending| (&pending.at, keys(&pending.waiting).into_iter().min()))
+        .unique_by(|pending| {
+            (
+                &pending.at,
+                pending.waiting.iter().filter_map(|it| it.who.key()).min(),
+            )
+        })
         .collect_vec();
     left.sort_by_key(|pending| {
         (
@@ -141,9 +143,6 @@ fn chain<'a, 'p>(pendings: &'p [Pending<'a>], roots: FxHashSet<Identity<'a>>) ->
         )
     });
     let (mut waits, mut explained, mut trail) = (Vec::new(), roots.clone(), vec![roots]);
-    let is_among = |member: &Position<'a>, ranks: &FxHashSet<_>| {
-        member.who.key().is_some_and(|key| ranks.contains(&key))
-    };
     while let Some(reached) = trail.last().filter(|_| waits.len() < MAX_CHAIN) {
         // A member that has issued a collective still holds it up while its GPU waits in an earlier one.
         let sides = |pending: &'p Pending<'a>| {
@@ -155,12 +154,12 @@ fn chain<'a, 'p>(pendings: &'p [Pending<'a>], roots: FxHashSet<Identity<'a>>) ->
             };
             let awaited = holders
                 .iter()
-                .filter(|member| is_among(member, reached))
+                .filter(|member| reached.contains(member.who))
                 .collect_vec();
             let waiting = pending
                 .waiting
                 .iter()
-                .filter(|member| !is_entered || !is_among(member, &explained));
+                .filter(|member| !is_entered || !explained.contains(member.who));
             Some((waiting.collect_vec(), awaited))
                 .filter(|(waiting, awaited)| !waiting.is_empty() && !awaited.is_empty())
         };
@@ -180,9 +179,8 @@ fn chain<'a, 'p>(pendings: &'p [Pending<'a>], roots: FxHashSet<Identity<'a>>) ->
             awaited: names(&awaited),
             at: left.remove(index).at.clone(),
         });
-        let waiting = keys(waiting);
-        explained.extend(&waiting);
-        trail.push(waiting);
+        explained.extend(waiting.iter().map(|member| member.who));
+        trail.push(parties(waiting));
     }
     waits
 }
@@ -191,11 +189,11 @@ fn chain<'a, 'p>(pendings: &'p [Pending<'a>], roots: FxHashSet<Identity<'a>>) ->
 fn deadlock<'a>(case: &Case<'a>, pendings: &[Pending<'a>]) -> Option<Candidate<'a>> {
     let mut cycle = pendings.iter().collect_vec();
     for _ in 0..MAX_CHAIN {
-        let waiting = keys(cycle.iter().flat_map(|pending| &pending.waiting));
-        let awaited = keys(cycle.iter().flat_map(|pending| &pending.awaited));
+        let waiting = parties(cycle.iter().flat_map(|pending| &pending.waiting));
+        let awaited = parties(cycle.iter().flat_map(|pending| &pending.awaited));
         cycle.retain(|pending| {
-            !keys(&pending.awaited).is_disjoint(&waiting)
-                && !keys(&pending.waiting).is_disjoint(&awaited)
+            pending.awaited.iter().any(|it| waiting.contains(it.who))
+                && pending.waiting.iter().any(|it| awaited.contains(it.who))
         });
     }
     let [first, second, ..] = cycle[..] else {

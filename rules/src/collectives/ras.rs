@@ -14,6 +14,7 @@ use super::pending::{Pending, Position, cite, follow};
 use crate::{
     candidate::{Candidate, Record, Source},
     case::Case,
+    parties::Parties,
 };
 
 const ANY_KIND: &str = "collective";
@@ -84,7 +85,7 @@ pub(super) fn candidate<'a>(case: &Case<'a>) -> Option<Candidate<'a>> {
         return Some(candidate);
     }
     // One report of a running job can show the same.
-    follow(case, &findings.pendings, &FxHashSet::default())
+    follow(case, &findings.pendings, &Parties::default())
         .map(|candidate| candidate.at_most(Confidence::Medium))
 }
 

@@ -211,8 +211,9 @@ pub(super) fn missing<'a>(case: &Case<'a>) -> Option<Candidate<'a>> {
     if victims.is_empty() {
         return None;
     }
-    let is_witness = case.witnesses();
-    let is_quiet = |rank: &u32| !victims.contains(rank) && !is_witness(Identity::rank(*rank));
+    let witnesses = case.witnesses();
+    let is_quiet =
+        |rank: &u32| !victims.contains(rank) && !witnesses.contains(Identity::rank(*rank));
     let entered = signals.iter().filter(|(.., enqueued, completed)| {
         enqueued > completed || in_world.is_some_and(|sequence| *enqueued >= sequence)
     });
