@@ -386,8 +386,11 @@ fn fell_behind<'a>(case: &Case<'a>, groups: &BTreeMap<&str, Views<'a>>) -> Optio
         let (behind, past): (Vec<_>, Vec<_>) = views
             .iter()
             .partition(|(_, (_, group))| position(group) <= stuck.sequence);
+        // A member with no dump may have issued something else, which lets only some of the others through.
+        let unseen = members(case, views).len().saturating_sub(views.len());
         // A broadcast or a reduce can end on some members and not on others, whoever is at fault.
-        if behind.len() > past.len() || matches!(&*stuck.operation, "broadcast" | "reduce") {
+        if behind.len() + unseen > past.len() || matches!(&*stuck.operation, "broadcast" | "reduce")
+        {
             continue;
         }
         let members = |views: Vec<(&u32, &(usize, &Group))>| {

@@ -65,6 +65,17 @@ fn dumps_in_which_everyone_waits_blame_nobody() {
 }
 
 #[test]
+fn a_rank_is_behind_only_if_most_of_its_group_is_seen_ahead() {
+    let rule = |members| {
+        let [stuck, past] = [true, false].map(|stuck| dump(&[("0", members, 5, stuck)]));
+        let report = judge_files(&[("trace_0", &past), ("trace_1", &stuck)]);
+        report.verdict.map(|verdict| verdict.rule)
+    };
+    assert_eq!(rule("[0, 1]").as_deref(), Some("rank-fell-behind"));
+    assert_eq!(rule("[0, 1, 2]").as_deref(), Some("dumps-incomplete"));
+}
+
+#[test]
 fn a_receive_holds_up_a_later_collective_only_if_its_send_was_left_out() {
     let entry = |name: &str, state: &str| json!({"process_group": ["0", ""], "collective_seq_id": 1, "profiling_name": name, "state": state});
     let [reduce, send, receive] = ["nccl:all_reduce", "nccl:send 0->1", "nccl:recv 1<-0"]
