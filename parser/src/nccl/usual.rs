@@ -7,7 +7,8 @@ use super::{Call, Operation};
 use crate::{MAX_RANKS, grammar::DIGITS};
 
 /// What a COLL line in its usual spelling says.
-pub struct UsualCall {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct UsualCall<'a> {
     /// The operation and its arguments.
     pub call: Call,
     /// The communicator's address.
@@ -16,18 +17,28 @@ pub struct UsualCall {
     pub size: u32,
     /// Of the message, which holds only printable ASCII and no other message.
     pub length: usize,
+    /// The text behind the buffers.
+    arguments: &'a [u8],
 }
 
-impl UsualCall {
-    /// Reads the message at the start of `bytes`.
+impl<'a> UsualCall<'a> {
+    /// Reads the message at the start of `bytes`. The layers of a model make the same call again and again, so its
+    /// arguments are first compared with those of the one `before`.
     #[inline]
-    pub fn parse(bytes: &[u8]) -> Option<Self> {
+    pub fn parse(bytes: &'a [u8], before: Option<&Self>) -> Option<Self> {
         let mut rest = Rest(bytes);
         let operation = rest.operation()?;
         rest.after(b": opCount ")?;
         rest.skip_hex()?;
         rest.after(b" sendbuff ")?.buffer()?;
         rest.after(b" recvbuff ")?.buffer()?;
+        let arguments = rest.0;
+        if let Some(before) = before.filter(|it| it.call.operation == operation)
+            && let Some(after @ [b'\n' | b'\r', ..]) = arguments.strip_prefix(before.arguments)
+        {
+            let length = bytes.len() - after.len();
+            return Some(Self { length, ..*before });
+        }
         let call = Call {
             operation,
             count: rest.after(b" count ")?.number(10)?,
@@ -48,6 +59,7 @@ impl UsualCall {
             comm,
             size,
             length: bytes.len() - rest.0.len(),
+            arguments: &arguments[..arguments.len() - rest.0.len()],
         })
     }
 }
@@ -141,6 +153,33 @@ impl Rest<'_> {
         match self.after(b"0x") {
             Some(rest) => rest.skip_hex(),
             None => self.after(b"(nil)").map(drop),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::select};
+
+    use super::*;
+
+    fn message() -> impl Strategy<Value = String> {
+        let operation = select(&["AllReduce", "Send", "Recv"]);
+        let end = select(&["0x1\n", "0x1\r\n", "0x12\n", "0x1", "(nil)\n", "(nil) x\n"]);
+        (operation, 9..11, 9..11, end).prop_map(|(operation, number, count, end)| {
+            format!(
+                "{operation}: opCount {number} sendbuff 0x1 recvbuff 0x2 count {count} datatype 9 op 0 root 0 \
+                 comm 0x10 [nranks=2] stream {end}"
+            )
+        })
+    }
+
+    proptest! {
+        #[test]
+        fn the_call_before_changes_nothing(first in message(), second in message()) {
+            let before = UsualCall::parse(first.as_bytes(), None).unwrap();
+            let afresh = UsualCall::parse(second.as_bytes(), None);
+            prop_assert_eq!(UsualCall::parse(second.as_bytes(), Some(&before)), afresh);
         }
     }
 }

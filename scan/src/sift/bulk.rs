@@ -34,10 +34,12 @@ impl Sifter<'_> {
         let mut head_length = 0;
         while let Some((text, &head)) = self.known.patterns.heads.find(&bytes[at..], head_length) {
             head_length = text.len();
+            let mut usual = None;
             loop {
                 let rest = &bytes[at..];
-                let read = self
-                    .call(rest, text.len(), &head)
+                usual = UsualCall::parse(&rest[text.len()..], usual.as_ref());
+                let read = usual
+                    .and_then(|usual| self.call(rest, text.len(), &head, usual))
                     .or_else(|| self.info(rest, text.len(), &head, at, follows_repeats));
                 let Some(length) = read else { return at };
                 at += length;
@@ -90,13 +92,14 @@ impl Sifter<'_> {
         at
     }
 
-    fn call(&mut self, bytes: &[u8], start: usize, head: &Head) -> Option<usize> {
+    fn call(&mut self, bytes: &[u8], start: usize, head: &Head, usual: UsualCall) -> Option<usize> {
         let UsualCall {
             call,
             comm,
             size,
             length,
-        } = UsualCall::parse(&bytes[start..])?;
+            ..
+        } = usual;
         let next = next_line(bytes, start + length)?;
         let plain = head.uncoloured(&bytes[..start]);
         let writer = || head.writer(str::from_utf8(&plain).expect("a head is text"));

@@ -272,7 +272,7 @@ fn usual_lines_take_the_tuned_path() {
     let mut sifter = Sifter::new(&SCANNERS[0], margin, known);
     assert_eq!(sifter.bulk(log.as_bytes(), 0, false), log.len());
     assert_eq!(
-        UsualCall::parse(CALL.as_bytes()).map(|usual| usual.length),
+        UsualCall::parse(CALL.as_bytes(), None).map(|usual| usual.length),
         Some(CALL.len())
     );
 }
