@@ -12,7 +12,7 @@ use nom::{
     branch::alt,
     bytes::complete::{take, take_while_m_n},
     character::complete::{alpha1, char, digit1, one_of, space0, space1, u32, u64},
-    combinator::{opt, value, verify},
+    combinator::{opt, peek, value, verify},
     sequence::{delimited, preceded},
 };
 
@@ -251,8 +251,9 @@ fn american(input: &str) -> Parsed<'_, Time> {
         .parse(input)
 }
 
-/// `03-04 05:06:07`, as vLLM and MMEngine log it.
+/// `03-04 05:06:07`, as vLLM and MMEngine log it. In `10/10 0:00:01`, a bar has its count and its time so far.
 fn month_and_day(input: &str) -> Parsed<'_, Time> {
+    let clock = preceded(peek(digits(2)), clock);
     (digits(2), one_of("-/"), digits(2), char(' '), clock)
         .map_opt(|(month, _, day, _, seconds)| Time::new(None, month, day, seconds))
         .parse(input)
@@ -292,6 +293,11 @@ fn month_day_and_clock(input: &str) -> Parsed<'_, (u32, u32, u32)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_bars_count_is_no_date() {
+        assert_eq!(Time::find("Epoch 0/0 10/10 0:00:01 0:00:00 6.64it/s"), None);
+    }
 
     #[test]
     fn every_loggers_time_is_found() {

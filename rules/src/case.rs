@@ -141,7 +141,10 @@ impl<'a> Case<'a> {
     /// A `finally` block or an evaluation says how long it took too, and a result may be of one round of many.
     fn ends_all_work(&self, finish: &Finish) -> bool {
         let sign = self.entry(finish.entry);
-        sign.get("elapsed").is_none() && !self.job.work.is_under_way_after(sign)
+        // A rank that leaves the loop alone says so too, and the others then fail in a collective.
+        let left_alone =
+            self.job.work.breaks_off_at(sign) && self.failures().any(|it| it.watchdog().is_some());
+        sign.get("elapsed").is_none() && !self.job.work.is_under_way_after(sign) && !left_alone
     }
 
     /// A rule that an analysis raises.

@@ -260,7 +260,10 @@ impl Reader<'_> {
 
     fn read_summary(&mut self, field: torchrun::Field) {
         match field {
-            torchrun::Field::Host(host) => self.summary = (Some(self.outline.host(host)), None),
+            torchrun::Field::Host(host) => {
+                let named = Some(host).filter(|host| host.split('.').next() != Some("localhost"));
+                self.summary = (named.map(|host| self.outline.host(host)), None);
+            }
             torchrun::Field::Rank { global, .. } => self.summary.1 = Some(global),
             torchrun::Field::Exit { pid, .. } => {
                 self.outline.named_pids.insert(pid);

@@ -73,6 +73,9 @@ pub struct Collective {
     pub dtype: String,
     /// Whether it had completed when the dump was written.
     pub finished: bool,
+    /// Whether the GPU was in it then, which only `TORCH_NCCL_ENABLE_TIMING=1` records.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_running: bool,
     /// The innermost frames of the user's own code.
     pub stack: Vec<String>,
 }
@@ -181,6 +184,7 @@ impl Kept<'_> {
             elements: self.elements,
             dtype: short(dtypes.and_then(|dtypes| dtypes.items().next())).to_owned(),
             finished: self.finished,
+            is_running: !self.finished && short(self.entry.get(Key::State)) == "started",
             stack: if self.finished {
                 Vec::new()
             } else {

@@ -68,6 +68,7 @@ pub(super) fn candidate<'a>(case: &Case<'a>) -> Option<Candidate<'a>> {
         follow(case, &pendings, &stuck).map(|candidate| weigh_absence(case, candidate, &dumped));
     let others = [
         fell_behind(case, &groups),
+        never_started(case, &groups),
         groups
             .values()
             .find_map(|views| everyone_waits(case, views)),
@@ -165,6 +166,8 @@ fn member<'a>(
         Some(collective) => {
             let state = if collective.finished {
                 "finished"
+            } else if collective.is_running {
+                "started, not finished"
             } else {
                 "not finished"
             };
@@ -416,12 +419,47 @@ fn fell_behind<'a>(case: &Case<'a>, groups: &BTreeMap<&str, Views<'a>>) -> Optio
     (!culprits.is_empty()).then(|| candidate.blaming(culprits))
 }
 
-fn everyone_waits<'a>(case: &Case<'a>, views: &Views<'a>) -> Option<Candidate<'a>> {
-    let sequence = views
+/// The few whose GPUs have not begun a collective that all have issued and the others' are in.
+fn never_started<'a>(case: &Case<'a>, groups: &BTreeMap<&str, Views<'a>>) -> Option<Candidate<'a>> {
+    // A GPU that is in another group's collective, or in a transfer, is itself waiting.
+    let is_waiting = |group: &Group| {
+        unfinished(group).is_some_and(|it| it.is_running) || group.transfer.is_some()
+    };
+    let all = groups.values().flatten();
+    let waiting: FxHashSet<_> = all
+        .filter(|(_, view)| is_waiting(view.1))
+        .map(|(rank, _)| *rank)
+        .collect();
+    groups.values().find_map(|views| {
+        let sequence = stuck_together(case, views)?;
+        let those = |are: &dyn Fn(u32, &Group) -> bool| {
+            let chosen = views.iter().filter(|(rank, view)| are(**rank, view.1));
+            chosen
+                .map(|(rank, view)| member(case, *rank, *view, sequence))
+                .collect_vec()
+        };
+        let late = those(&|rank, _| !waiting.contains(&rank));
+        let running = those(&|_, group| unfinished(group).is_some_and(|it| it.is_running));
+        let mut candidate = Candidate::new(case.rule(Raised::GpuNeverStarted))
+            .with("collective", place(views.values().next()?.1, sequence))
+            .blaming(late.iter().map(|member| member.who));
+        candidate.evidence.extend(cite(Step::Cause, &late));
+        candidate.evidence.extend(cite(Step::Versus, &running));
+        (!late.is_empty() && late.len() <= running.len()).then_some(candidate)
+    })
+}
+
+/// The collective that every member has issued, and that is the first unfinished one of each.
+fn stuck_together(case: &Case, views: &Views) -> Option<u64> {
+    let mut firsts = views
         .values()
-        .map(|(_, group)| Some(unfinished(group)?.sequence))
-        .all_equal_value()
-        .ok()??;
+        .map(|(_, group)| Some(unfinished(group)?.sequence));
+    let sequence = firsts.all_equal_value().ok()??;
+    (views.len() == members(case, views).len()).then_some(sequence)
+}
+
+fn everyone_waits<'a>(case: &Case<'a>, views: &Views<'a>) -> Option<Candidate<'a>> {
+    let sequence = stuck_together(case, views)?;
     let positions = views
         .iter()
         .map(|(rank, view)| member(case, *rank, *view, sequence))
@@ -429,5 +467,5 @@ fn everyone_waits<'a>(case: &Case<'a>, views: &Views<'a>) -> Option<Candidate<'a
     let mut candidate = Candidate::new(case.rule(Raised::EveryoneWaits))
         .with("collective", place(views.values().next()?.1, sequence));
     candidate.evidence.extend(cite(Step::Cause, &positions));
-    (views.len() == members(case, views).len()).then_some(candidate)
+    Some(candidate)
 }

@@ -55,6 +55,15 @@ pub(crate) fn failed_connections<'a>(case: &Case<'a>) -> Option<Candidate<'a>> {
             "ipv6",
             first_address.is_some_and(|address| address.is_ipv6()),
         );
+    // A host that had a route to the others and now has none has lost its own link.
+    let mut without_a_route = failed.iter().map(|entry| {
+        let has_none = entry.get("error") == Some("Network is unreachable");
+        entry.who().host.filter(|_| has_none && case.ran)
+    });
+    if let Ok(Some(host)) = without_a_route.all_equal_value() {
+        let rule = case.rule(Raised::RouteLost);
+        return Some(Candidate { rule, ..candidate }.blaming(whole_hosts(case, [host])));
+    }
     let is_known = |host: &str| case.job.named_hosts().any(|(name, _)| name == host);
     Some(match targets[..] {
         [target]

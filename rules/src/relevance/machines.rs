@@ -27,12 +27,12 @@ fn own_cause<'a>(entry: &Entry<'a>) -> Option<&'a str> {
     entry.rule().filter(is_own).map(Rule::cause)
 }
 
-/// The hosts where a launcher says how ranks ended, or where each rank lived to log an error or write a dump.
+/// Tells the hosts where a launcher says how ranks ended, or where each rank lived to log an error or write a dump.
 fn heard_to_the_end<'a>(
     job: &Job<'a>,
-    errors: impl Iterator<Item = &'a Entry<'a>>,
+    errors: &[&'a Entry<'a>],
     every_rank_is_placed: bool,
-) -> FxHashSet<&'a str> {
+) -> impl Fn(Option<&str>) -> bool + use<'a> {
     let mut heard: FxHashSet<_> = job.dumps.iter().filter_map(|dump| dump.rank).collect();
     let mut hosts = FxHashSet::default();
     for error in errors {
@@ -50,7 +50,8 @@ fn heard_to_the_end<'a>(
         let whole = job.ranks.values().filter(|who| !silent.contains(&who.host));
         hosts.extend(whole.filter_map(|who| who.host));
     }
-    hosts
+    let all_are_heard = job.stated_size == Some(heard.len() as u32);
+    move |host| all_are_heard || host.is_some_and(|host| hosts.contains(host))
 }
 
 /// Whether it is days before a time of the job on whatever clock stamped it, or its log, which counts the seconds
@@ -109,15 +110,12 @@ pub(super) fn find_unrelated(job: &Job, ended_badly: bool, errors: &mut [Error])
         .any(|entry| entry.who().pid.is_some_and(|pid| pids.contains(&pid)));
     let heard_to_the_end = heard_to_the_end(
         job,
-        job_errors().map(|(entry, _)| *entry),
+        &job_errors().map(|(entry, _)| *entry).collect::<Vec<_>>(),
         every_rank_is_placed,
     );
     // A crash, or a GPU kernel's fault, stays in its process. CUDA or the launcher reports it in that job's log.
     let is_another_jobs = |entry: &Entry| {
-        let would_show = entry
-            .who()
-            .host
-            .is_some_and(|host| heard_to_the_end.contains(host));
+        let would_show = heard_to_the_end(entry.who().host);
         own_cause(entry)
             .is_some_and(|cause| shares_pids || would_show && !logged_causes.contains(cause))
     };
@@ -151,7 +149,11 @@ pub(super) fn find_unrelated(job: &Job, ended_badly: bool, errors: &mut [Error])
                     && entry.get("program").is_none_or(may_be_a_rank)
                     && !is_another_jobs(entry)
             }
-            None => failed && in_time != Some(false),
+            None => {
+                failed
+                    && in_time != Some(false)
+                    && !(entry.who().pid.is_some() && is_another_jobs(entry))
+            }
         };
         *relevance = if related && !elsewhere {
             Relevance::Stands

@@ -8,6 +8,8 @@ fn with_kernel_line(job: &str, line: &str) -> Report {
     judge_files(&[("job.log", job), ("syslog", line)])
 }
 
+const START: &str = "Initializing distributed: GLOBAL_RANK: 0, MEMBER: 1/2";
+
 fn timeouts() -> String {
     [
         nccl("n1", 70, &[&ready(0, 2)]),
@@ -55,6 +57,13 @@ fn a_fault_of_another_pid_counts_only_if_the_hosts_log_shows_one() {
         let report = with_kernel_line(&timeouts(), line);
         assert_eq!(gist(&report), "failed collective.timeout", "{line}");
     }
+    let with_no_pids = format!(
+        "{}\n{}",
+        timeout(0, 9, "ALLREDUCE"),
+        timeout(1, 9, "ALLREDUCE")
+    );
+    let report = with_kernel_line(&format!("{START}\n{with_no_pids}"), xid);
+    assert_eq!(gist(&report), "failed collective.timeout");
     // In a container, where the rank's pid is another.
     let faulted = "[rank1]: RuntimeError: CUDA error: unspecified launch failure";
     let report = with_kernel_line(&format!("{faulted}\n{}", timeouts()), xid);
