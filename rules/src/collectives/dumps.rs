@@ -421,31 +421,33 @@ fn fell_behind<'a>(case: &Case<'a>, groups: &BTreeMap<&str, Views<'a>>) -> Optio
 
 /// The few whose GPUs have not begun a collective that all have issued and the others' are in.
 fn never_started<'a>(case: &Case<'a>, groups: &BTreeMap<&str, Views<'a>>) -> Option<Candidate<'a>> {
+    let is_running = |group: &Group| unfinished(group).is_some_and(|it| it.is_running);
     // A GPU that is in another group's collective, or in a transfer, is itself waiting.
-    let is_waiting = |group: &Group| {
-        unfinished(group).is_some_and(|it| it.is_running) || group.transfer.is_some()
-    };
-    let all = groups.values().flatten();
-    let waiting: FxHashSet<_> = all
-        .filter(|(_, view)| is_waiting(view.1))
+    let waiting: FxHashSet<_> = groups
+        .values()
+        .flatten()
+        .filter(|(_, (_, group))| is_running(group) || group.transfer.is_some())
         .map(|(rank, _)| *rank)
         .collect();
     groups.values().find_map(|views| {
         let sequence = stuck_together(case, views)?;
-        let those = |are: &dyn Fn(u32, &Group) -> bool| {
-            let chosen = views.iter().filter(|(rank, view)| are(**rank, view.1));
-            chosen
-                .map(|(rank, view)| member(case, *rank, *view, sequence))
-                .collect_vec()
-        };
-        let late = those(&|rank, _| !waiting.contains(&rank));
-        let running = those(&|_, group| unfinished(group).is_some_and(|it| it.is_running));
+        let late = views.iter().filter(|(rank, _)| !waiting.contains(rank));
+        let running = views.iter().filter(|(_, (_, group))| is_running(group));
+        if !(1..=running.clone().count()).contains(&late.clone().count()) {
+            return None;
+        }
+        let position =
+            |(rank, view): (&u32, &(usize, &Group))| member(case, *rank, *view, sequence);
+        let (late, running) = (
+            late.map(position).collect_vec(),
+            running.map(position).collect_vec(),
+        );
         let mut candidate = Candidate::new(case.rule(Raised::GpuNeverStarted))
             .with("collective", place(views.values().next()?.1, sequence))
             .blaming(late.iter().map(|member| member.who));
         candidate.evidence.extend(cite(Step::Cause, &late));
         candidate.evidence.extend(cite(Step::Versus, &running));
-        (!late.is_empty() && late.len() <= running.len()).then_some(candidate)
+        Some(candidate)
     })
 }
 

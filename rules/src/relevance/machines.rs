@@ -143,17 +143,11 @@ pub(super) fn find_unrelated(job: &Job, ended_badly: bool, errors: &mut [Error])
             Some(pid) if pids.contains(&pid) => {
                 in_time != Some(false) && (failed || job.finishes.is_empty())
             }
+            _ if entry.who().pid.is_some() && is_another_jobs(entry) => false,
             Some(_) => {
-                failed
-                    && in_time == Some(true)
-                    && entry.get("program").is_none_or(may_be_a_rank)
-                    && !is_another_jobs(entry)
+                failed && in_time == Some(true) && entry.get("program").is_none_or(may_be_a_rank)
             }
-            None => {
-                failed
-                    && in_time != Some(false)
-                    && !(entry.who().pid.is_some() && is_another_jobs(entry))
-            }
+            None => failed && in_time != Some(false),
         };
         *relevance = if related && !elsewhere {
             Relevance::Stands

@@ -4,7 +4,6 @@
 use std::{hash::BuildHasher, ops::Range};
 
 use foldhash::fast::FixedState;
-
 use rustc_hash::FxHashMap;
 use triage_parser::uncoloured;
 
